@@ -1,0 +1,1 @@
+"""Relation classification with few labels, in JAX and Flax."""

@@ -1,0 +1,1 @@
+"""From files to the integer arrays that models take."""

@@ -1,0 +1,142 @@
+"""Draws N-way K-shot episodes, and lays them out as indices into encoded tokens."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from tfc_jax.data.packing import (
+    PADDING,
+    Grid,
+    Lengths,
+    Spans,
+    lay_out,
+    pack,
+    round_up,
+    smallest_shape,
+)
+from tfc_jax.errors import UserError
+
+
+class Setting(NamedTuple):
+    ways: int
+    shots: int
+    queries: int  # per class
+
+    def __str__(self) -> str:
+        return f"{self.ways}-way-{self.shots}-shot"
+
+
+class Draw(NamedTuple):
+    """An episode as sentence numbers. PADDING fills up a class that has fewer examples."""
+
+    support: Int[np.ndarray, "ways shots"]
+    query: Int[np.ndarray, " queries"]
+    labels: Int[np.ndarray, " queries"]
+
+    def renumbered(self) -> tuple[Int[np.ndarray, " members"], "Draw"]:
+        """The sentences that the draw uses, and the draw as places in that list."""
+        members = np.union1d(self.support[self.support != PADDING], self.query)
+        support = np.where(self.support == PADDING, PADDING, members.searchsorted(self.support))
+        return members, Draw(support, members.searchsorted(self.query), self.labels)
+
+
+class EpisodeSampler:
+    """Draws from the relations that have enough examples for the setting."""
+
+    def __init__(self, labels: Sequence[str], setting: Setting) -> None:
+        members = defaultdict(list)
+        for number, label in enumerate(labels):
+            members[label].append(number)
+        needed = setting.shots + setting.queries
+        self.setting = setting
+        self.classes = [np.array(m) for _, m in sorted(members.items()) if len(m) >= needed]
+        self.left_out = sorted(label for label, m in members.items() if len(m) < needed)
+        if len(self.classes) < setting.ways:
+            raise UserError(
+                f"{setting} needs {setting.ways} relations with at least {needed} examples each, "
+                f"but there are {len(self.classes)}"
+            )
+
+    def __call__(self, rng: np.random.Generator) -> Draw:
+        ways, shots, queries = self.setting
+        classes = rng.choice(len(self.classes), ways, replace=False)
+        drawn = np.array(
+            [rng.choice(self.classes[c], shots + queries, replace=False) for c in classes]
+        )
+        return Draw(drawn[:, :shots], drawn[:, shots:].ravel(), np.arange(ways).repeat(queries))
+
+
+class Side(NamedTuple):
+    """The support set or the queries, as indices into a list of encoded tokens, in two layouts."""
+
+    tokens: Grid  # packed into rows
+    sentence: Grid  # the sentence of each of those cells, or PADDING
+    groups: Int[np.ndarray, "groups length"]  # a row per class or per query, then PADDING
+
+
+class Episode(NamedTuple):
+    support: Side
+    query: Side
+    present: Bool[np.ndarray, "ways shots"]
+    labels: Int[np.ndarray, " queries"]
+
+
+class SideShape(NamedTuple):
+    rows: int
+    width: int
+    group_length: int
+
+
+class EpisodeLayout:
+    """Array shapes that many episodes share, so that one compilation serves them all."""
+
+    def __init__(self, draws: Sequence[Draw], lengths: Lengths, coverage: float = 1.0) -> None:
+        """With `coverage` below 1 the shapes are tighter, and some draws do not fit."""
+        self._shapes = []
+        for side in zip(*map(_grouped, draws), strict=True):
+            sizes = [_lengths(groups, lengths) for groups in side]
+            longest = int(lengths.max())
+            rows, width = smallest_shape([size.ravel() for size in sizes], longest, coverage)
+            group_length = max(longest, *(int(size.sum(axis=1).max()) for size in sizes))
+            self._shapes.append(SideShape(rows, width, round_up(group_length)))
+
+    def fits(self, draw: Draw, lengths: Lengths) -> bool:
+        sizes = [_lengths(groups, lengths) for groups in _grouped(draw)]
+        return all(
+            len(pack(size.ravel(), shape.width)) <= shape.rows
+            and size.sum(axis=1).max() <= shape.group_length
+            for size, shape in zip(sizes, self._shapes, strict=True)
+        )
+
+    def __call__(self, draw: Draw, spans: Spans) -> Episode:
+        support, query = (
+            _side(groups, spans, shape)
+            for groups, shape in zip(_grouped(draw), self._shapes, strict=True)
+        )
+        return Episode(support, query, draw.support != PADDING, draw.labels)
+
+
+def _grouped(draw: Draw) -> list[Int[np.ndarray, "groups members"]]:
+    return [draw.support, draw.query[:, None]]
+
+
+def _lengths(
+    groups: Int[np.ndarray, "groups members"], lengths: Lengths
+) -> Int[np.ndarray, "groups members"]:
+    return np.where(groups == PADDING, 0, lengths[groups])
+
+
+def _side(groups: Int[np.ndarray, "groups members"], spans: Spans, shape: SideShape) -> Side:
+    starts, lengths = spans.start[groups.ravel()], _lengths(groups, spans.length).ravel()
+
+    def indices(rows: list[list[int]], size: tuple[int, int]) -> tuple[Grid, Grid]:
+        sentence, position = lay_out(lengths, rows, size)
+        return np.where(sentence == PADDING, PADDING, starts[sentence] + position), sentence
+
+    tokens, sentence = indices(pack(lengths, shape.width), (shape.rows, shape.width))
+    by_group = np.arange(groups.size).reshape(groups.shape).tolist()
+    joined, _ = indices(by_group, (len(groups), shape.group_length))
+    return Side(tokens, sentence, joined)
