@@ -1,0 +1,66 @@
+"""Task-aware feature composition (equations 16 to 23)."""
+
+from typing import Literal, get_args
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from tfc_jax.models.cnn import SegmentConv
+
+Mode = Literal["none", "concat", "gate", "combine"]
+MODES = get_args(Mode)
+
+Vectors = Float[Array, "*batch #ways features"]
+
+
+class TaskEmbedding(nnx.Module):
+    """Convolves over the prototypes and keeps each filter's maximum (16)."""
+
+    def __init__(self, features: int, size: int, *, rngs: nnx.Rngs) -> None:
+        self.conv = SegmentConv(features, size, rngs=rngs)
+
+    def __call__(self, query: Vectors, prototypes: Vectors) -> Float[Array, "*batch 1 size"]:
+        # Nearest first, so that the order in which the classes are listed cannot matter.
+        order = jnp.argsort(jnp.square(query - prototypes).sum(axis=-1))
+        ordered = jnp.take_along_axis(prototypes, order[..., None], axis=-2)
+        return self.conv(ordered, jnp.zeros_like(order)).max(axis=-2, keepdims=True)
+
+
+class Composition(nnx.Module):
+    """`(query, prototypes) -> (query, prototypes)`, each composed with the task embedding.
+
+    The query has one vector, or one per class. The results have `out_features` features.
+    """
+
+    def __init__(self, mode: Mode, features: int, size: int, *, rngs: nnx.Rngs) -> None:
+        self.mode = mode
+        self.out_features = {
+            "none": features,
+            "concat": features + size,
+            "gate": size,
+            "combine": size,
+        }[mode]
+        if mode != "none":
+            self.task_embedding = TaskEmbedding(features, size, rngs=rngs)
+        if mode in ("gate", "combine"):
+            self.project = nnx.Linear(features, size, use_bias=False, rngs=rngs)  # W2 or W3
+        if mode == "combine":
+            self.gate = nnx.Linear(2 * size, size, rngs=rngs)
+
+    def __call__(self, query: Vectors, prototypes: Vectors) -> tuple[Vectors, Vectors]:
+        if self.mode == "none":
+            return query, prototypes
+        task = self.task_embedding(query, prototypes)
+        return self._compose(query, task), self._compose(prototypes, task)
+
+    def _compose(self, x: Vectors, task: Float[Array, "*batch 1 size"]) -> Vectors:
+        task = jnp.broadcast_to(task, (*x.shape[:-1], task.shape[-1]))
+        if self.mode == "concat":
+            return jnp.concatenate([x, task], axis=-1)
+        x = jax.nn.relu(self.project(x))
+        if self.mode == "gate":  # 17 to 19
+            return jax.nn.sigmoid(task) * x
+        gate = jax.nn.sigmoid(self.gate(jnp.concatenate([x, task], axis=-1)))  # 22, 23
+        return gate * x + (1 - gate) * jax.nn.relu(task)  # 20, 21

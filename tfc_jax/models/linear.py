@@ -1,0 +1,99 @@
+"""A pretrained linear layer, with LoRA and bfloat16 products."""
+
+from functools import partial
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+Model = TypeVar("Model", bound=nnx.Module)
+
+
+class Frozen(nnx.Variable):
+    """A pretrained weight that does not train, and so is left out of checkpoints."""
+
+
+def pretrained_weight(value: np.ndarray, lora_rank: int) -> nnx.Variable:
+    """Pretrained weights train only when there is no LoRA."""
+    return (Frozen if lora_rank else nnx.Param)(jnp.asarray(value, jnp.float32))
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def matmul(
+    x: Float[Array, "*batch in"], kernel: Float[Array, "in out"], dtype: DTypeLike
+) -> Float[Array, "*batch out"]:
+    """Multiplies in `dtype` and sums in float32, in the backward pass too."""
+    return jnp.dot(x.astype(dtype), kernel.astype(dtype), preferred_element_type=jnp.float32)
+
+
+def _forward(x: Array, kernel: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
+    return matmul(x, kernel, dtype), (x.astype(dtype), kernel)
+
+
+def _backward(dtype: DTypeLike, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    inputs, outputs = kernel.shape
+    x, flat = x.reshape(-1, inputs), gradient.reshape(-1, outputs)
+    # A transposed copy is slow on a CPU, so make it of the narrower operand: LoRA's is tiny.
+    if inputs <= outputs:
+        kernel_gradient = matmul(jax.lax.optimization_barrier(x.T), flat, dtype)
+    else:
+        kernel_gradient = matmul(jax.lax.optimization_barrier(flat.T), x, dtype).T
+    return matmul(gradient, kernel.T, dtype), kernel_gradient.astype(kernel.dtype)
+
+
+matmul.defvjp(_forward, _backward)
+
+
+class PretrainedLinear(nnx.Module):
+    """`x W + b`, plus the low-rank update `x A B` (Hu et al. 2022) when `lora_rank` is above 0."""
+
+    def __init__(
+        self,
+        weight: Float[np.ndarray, "out in"],
+        bias: Float[np.ndarray, " out"],
+        *,
+        lora_rank: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+    ) -> None:
+        outputs, inputs = weight.shape
+        self.dtype = jnp.dtype(dtype)
+        self.adapted = lora_rank > 0
+        self.bias = pretrained_weight(bias, lora_rank)
+        self.kernel: nnx.Variable
+        if self.adapted:
+            self.kernel = Frozen(jnp.asarray(weight.T, dtype))
+            self.down = nnx.Param(
+                jax.random.normal(rngs.params(), (inputs, lora_rank)) / inputs**0.5
+            )
+            self.up = nnx.Param(jnp.zeros((lora_rank, outputs)))
+        else:
+            self.kernel = pretrained_weight(weight.T, lora_rank)
+
+    def __call__(self, x: Float[Array, "*batch in"]) -> Float[Array, "*batch out"]:
+        y = matmul(x, self.kernel[...], self.dtype) + self.bias[...]
+        if self.adapted:
+            y += matmul(matmul(x, self.down[...], self.dtype), self.up[...], self.dtype)
+        return y
+
+    def fold(self) -> None:
+        """Adds the update to the kernel, which saves two products at inference."""
+        if self.adapted:
+            kernel = self.kernel[...]
+            self.kernel = Frozen((kernel + self.down[...] @ self.up[...]).astype(kernel.dtype))
+            self.adapted = False
+            del self.down, self.up
+
+
+def folded(model: Model) -> Model:
+    """A copy of the model for inference, with every LoRA update folded in."""
+    model = nnx.clone(model)
+    for _, module in list(nnx.iter_modules(model)):
+        if isinstance(module, PretrainedLinear):
+            module.fold()
+    return model
