@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Float, Shaped
 
 from tfc_jax.data.packing import Rows
 
-MUTING = 1.0  # twice the spread of a new filter's response to BERT's states
+MUTING = 2.0  # several times the spread of a new filter's response to BERT's states
 
 
 class SegmentConv(nnx.Module):

@@ -1,0 +1,133 @@
+"""Loads a config, applies the command line's overrides, and checks the result."""
+
+import ast
+import difflib
+import hashlib
+import math
+import re
+import runpy
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from tfc_jax.data.sources import locate
+from tfc_jax.errors import UserError
+from tfc_jax.models.composition import MODES
+
+SHIPPED = Path(__file__).parent / "configs"
+
+
+def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
+    """`name` is a file or a shipped config, and may end in `:variant`."""
+    path, variant = _find(name)
+    get_config = runpy.run_path(str(path)).get("get_config")
+    if get_config is None:
+        raise UserError(f"{path}: a config file must define get_config()")
+    config = get_config(variant) if variant else get_config()
+    for key, text in overrides.items():
+        _override(config, key, text)
+    for key, source in config.data.items():
+        if source is not None:
+            config.data[key] = locate(source)
+    if (folder := Path(config.model.encoder).expanduser()).is_dir():
+        config.model.encoder = str(folder.resolve())
+    _check(config)
+    return config
+
+
+def default_workdir(name: str, overrides: Mapping[str, str]) -> Path:
+    """A folder under `runs/` that no other config, variant or set of overrides shares."""
+    path, variant = _find(name)
+    parts = [
+        path.stem,
+        *filter(None, [variant]),
+        *(f"{k}={v}" for k, v in sorted(overrides.items())),
+    ]
+    exact = ",".join(parts)
+    readable = re.sub(r"[^\w.,=-]", "_", exact)[:100]
+    if readable != exact or path.parent != SHIPPED.resolve():
+        origin = "" if path.parent == SHIPPED.resolve() else str(path)
+        readable += "-" + hashlib.sha256((origin + exact).encode()).hexdigest()[:8]
+    return Path("runs", readable)
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _find(name: str) -> tuple[Path, str]:
+    file, variant = match.groups() if (match := re.fullmatch(r"(.+):(\w+)", name)) else (name, "")
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("[a-z]*.py"))}
+    path = shipped.get(file, Path(file).expanduser())
+    if not path.is_file():
+        raise UserError(f"the config {file} is neither a file nor one of {', '.join(shipped)}")
+    return path.resolve(), variant
+
+
+def _override(config: ConfigDict, key: str, text: str) -> None:
+    keys = [key for key, _ in flatten(config.to_dict())]
+    if key not in keys:
+        close = difflib.get_close_matches(key, keys, n=1)
+        raise UserError(
+            f"the config has no {key}" + (f"; did you mean {close[0]}?" if close else "")
+        )
+    section, _, field = key.rpartition(".")
+    parent = config[section] if section else config
+    kind = parent.get_type(field)
+    try:
+        parent[field] = text if kind is str else ast.literal_eval(text)
+    except (SyntaxError, TypeError, ValueError):
+        raise UserError(
+            f"--config.{key}={text}: expected a value of type {kind.__name__}"
+        ) from None
+
+
+Rule = tuple[Callable[[Any], bool], str]
+
+
+def _at_least(least: int) -> Rule:
+    return lambda value: least <= value < math.inf, f"at least {least}"
+
+
+def _one_of(*choices: str) -> Rule:
+    return choices.__contains__, f"one of {', '.join(choices)}"
+
+
+def _are_settings(value: Any) -> bool:
+    return bool(value) and all(
+        isinstance(pair, tuple | list)
+        and list(map(type, pair)) == [int, int]
+        and pair[0] > 1
+        and pair[1] > 0
+        for pair in value
+    )
+
+
+_FRACTION: Rule = (lambda value: 0 <= value < 1, "at least 0 and below 1")
+_POSITIVE: Rule = (lambda value: 0 < value < math.inf, "above 0")
+# By a field's last name. Any other number must be positive.
+_RULES: dict[str, Rule] = {
+    "composition": _one_of(*MODES),
+    "precision": _one_of("auto", "float32", "bfloat16"),
+    "settings": (_are_settings, "(ways, shots) pairs with at least 2 ways, such as ((5, 1),)"),
+    "ways": _at_least(2),
+    "max_length": _at_least(8),
+    **dict.fromkeys(["dropout", "warmup"], _FRACTION),
+    **dict.fromkeys(
+        ["seed", "lora_rank", "weight_decay", "embedder_rate", "head_rate", "marker_weight"],
+        _at_least(0),
+    ),
+}
+
+
+def _check(config: ConfigDict) -> None:
+    for key, value in flatten(config.to_dict()):
+        default = _POSITIVE if isinstance(value, int | float) else None
+        if (rule := _RULES.get(key.rpartition(".")[2], default)) and not rule[0](value):
+            raise UserError(f"{key} is {value!r}, but must be {rule[1]}")

@@ -1,0 +1,1 @@
+"""What is trained: batches, a loss and an evaluation."""

@@ -1,0 +1,1 @@
+"""How it is trained: the loop, the devices and the checkpoints."""

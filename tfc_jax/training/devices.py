@@ -1,0 +1,119 @@
+"""The devices: which there are, their precision, and how arrays are spread over them."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from numpy._core._multiarray_umath import __cpu_features__ as CPU_FEATURES
+
+from tfc_jax.errors import UserError
+
+log = logging.getLogger(__name__)
+
+Tree = TypeVar("Tree")
+
+NVIDIA_DRIVER = Path("/dev/nvidiactl")
+
+
+def connect_hosts() -> None:
+    """Joins the other hosts if the environment names any. It must precede all other use of JAX."""
+    env = os.environ
+    if "JAX_NUM_PROCESSES" in env:
+        if missing := {"JAX_COORDINATOR_ADDRESS", "JAX_PROCESS_ID"} - env.keys():
+            raise UserError(f"JAX_NUM_PROCESSES is set, but not {' or '.join(sorted(missing))}")
+        address = env["JAX_COORDINATOR_ADDRESS"]
+        jax.distributed.initialize(
+            address,
+            num_processes=int(env["JAX_NUM_PROCESSES"]),
+            process_id=int(env["JAX_PROCESS_ID"]),
+            cluster_detection_method="deactivate",
+            # By default it would listen on every interface.
+            coordinator_bind_address=env.get("JAX_COORDINATOR_BIND_ADDRESS", address),
+        )
+    elif env.get("TFC_DISTRIBUTED") == "1":
+        jax.distributed.initialize()  # It finds TPU pods, Slurm, Open MPI and Kubernetes.
+
+
+def has_bfloat16() -> bool:
+    """Whether the hardware multiplies in bfloat16. Where it is emulated, float32 is faster."""
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return CPU_FEATURES.get("AVX512BF16", False)
+    return "cuda" not in device.client.platform_version or float(device.compute_capability) >= 8
+
+
+def announce(precision: str) -> str:
+    """Logs the devices and the precision, and returns the latter with `auto` decided."""
+    if precision == "auto":
+        precision = "bfloat16" if has_bfloat16() else "float32"
+    device = jax.local_devices()[0]
+    log.info(
+        "Devices: %d x %s on %d host(s). Precision: %s.",
+        jax.device_count(),
+        device.device_kind,
+        jax.process_count(),
+        precision,
+    )
+    if device.platform == "cpu" and NVIDIA_DRIVER.exists():
+        log.warning(
+            "This machine has an NVIDIA GPU that JAX cannot use, so the run is on the CPU. "
+            "Install the package with its [cuda] extra, and leave JAX_PLATFORMS unset."
+        )
+    return precision
+
+
+@cache
+def mesh() -> Mesh:
+    return jax.make_mesh((jax.device_count(),), ("batch",), axis_types=(AxisType.Auto,))
+
+
+def replicated() -> NamedSharding:
+    return NamedSharding(mesh(), PartitionSpec())
+
+
+def replicate(tree: Tree) -> Tree:
+    """Puts a copy on every device. Each host must pass the same values."""
+    sharding = replicated()
+    return jax.tree.map(
+        lambda x: x if getattr(x, "sharding", None) == sharding else _place(x, sharding), tree
+    )
+
+
+def shard(tree: Tree, axis: int = 0) -> Tree:
+    """Splits an axis over the devices. Each host must pass the same, whole values."""
+    sharding = NamedSharding(mesh(), PartitionSpec(*[None] * axis, "batch"))
+    return jax.tree.map(lambda x: _place(x, sharding), tree)
+
+
+def gather(x: jax.Array) -> jax.Array:
+    """Inside `jax.jit`: makes a result readable on every host."""
+    return jax.lax.with_sharding_constraint(x, replicated())
+
+
+def _place(x: Any, sharding: NamedSharding) -> jax.Array:
+    if jax.process_count() == 1:
+        return jax.device_put(x, sharding)
+    return jax.make_array_from_callback(np.shape(x), sharding, np.asarray(x).__getitem__)
+
+
+def stack(items: Sequence[Tree], size: int) -> Tree:
+    """Stacks trees along a new first axis, repeating the last one up to `size`."""
+    return jax.tree.map(
+        lambda *leaves: np.stack(leaves), *items, *[items[-1]] * (size - len(items))
+    )
+
+
+def map_batches(
+    function: Callable[[Tree], jax.Array], items: Sequence[Tree], per_device: int
+) -> Iterator[np.ndarray]:
+    """Calls `function` on sharded batches of one size, and yields its result for each item."""
+    size = min(per_device, -(-len(items) // jax.device_count())) * jax.device_count()
+    for start in range(0, len(items), size):
+        batch = items[start : start + size]
+        yield from np.asarray(function(shard(stack(batch, size))))[: len(batch)]

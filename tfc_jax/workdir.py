@@ -1,0 +1,71 @@
+"""A run's folder, and the rules for which run may write to it."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+from filelock import FileLock, Timeout
+from ml_collections import ConfigDict
+
+from tfc_jax import storage
+from tfc_jax.config import flatten
+from tfc_jax.errors import UserError
+
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class Workdir:
+    path: Path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def record_file(self) -> Path:
+        return self.path / "config.json"
+
+    def record(self) -> dict[str, Any]:
+        """The run's `config`, its pinned `encoder`, and digests of its `data`."""
+        return storage.read_record(self.record_file)
+
+    def check(self, config: ConfigDict) -> dict[str, Any] | None:
+        """The record of the run to resume, or None for a new one. Anything else is refused."""
+        if not self.record_file.exists():
+            if self.path.exists() and any(not p.name.startswith(".") for p in self.path.iterdir()):
+                raise UserError(f"{self.path} holds other files; choose an empty or new --workdir")
+            return None
+        record = self.record()
+        before = dict(flatten(record["config"]))
+        now = dict(flatten(json.loads(config.to_json())))
+        before["train.steps"] = max(
+            before["train.steps"], now["train.steps"]
+        )  # More steps extend it.
+        changes = [
+            f"{key} is {now.get(key)!r}, not {before.get(key)!r}"
+            for key in sorted(before | now)
+            if before.get(key) != now.get(key)
+        ]
+        if changes:
+            raise UserError(
+                f"{self.path} holds a run with another config ({'; '.join(changes)}); "
+                "choose another --workdir"
+            )
+        return record
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """Keeps other runs out. The system releases the lock when the process dies."""
+        with contextlib.ExitStack() as held:
+            if jax.process_index() == 0:
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    held.enter_context(FileLock(self.path / _LOCK, blocking=False))
+                except Timeout:
+                    raise UserError(f"another run is using {self.path}") from None
+            yield
