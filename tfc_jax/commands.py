@@ -35,7 +35,7 @@ def train(config: ConfigDict, workdir: Workdir) -> list[Result]:
     lead = jax.process_index() == 0
     with workdir.lock():
         earlier = workdir.check(config)
-        bundle = build(config, earlier and earlier["encoder"]["revision"])
+        bundle = build(config, earlier["encoder"]["revision"] if earlier else None)
         corpora = {role: bundle.corpus(source) for role, source in config.data.items() if source}
         digests = {role: corpus.digest() for role, corpus in corpora.items()}
         if earlier and (

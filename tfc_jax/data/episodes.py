@@ -132,11 +132,11 @@ def _lengths(
 def _side(groups: Int[np.ndarray, "groups members"], spans: Spans, shape: SideShape) -> Side:
     starts, lengths = spans.start[groups.ravel()], _lengths(groups, spans.length).ravel()
 
-    def indices(rows: list[list[int]], size: tuple[int, int]) -> tuple[Grid, Grid]:
+    def indices(rows: Sequence[Sequence[int]], size: tuple[int, int]) -> tuple[Grid, Grid]:
         sentence, position = lay_out(lengths, rows, size)
         return np.where(sentence == PADDING, PADDING, starts[sentence] + position), sentence
 
     tokens, sentence = indices(pack(lengths, shape.width), (shape.rows, shape.width))
-    by_group = np.arange(groups.size).reshape(groups.shape).tolist()
+    by_group = list(np.arange(groups.size).reshape(groups.shape))
     joined, _ = indices(by_group, (len(groups), shape.group_length))
     return Side(tokens, sentence, joined)

@@ -37,7 +37,7 @@ class Fewrel(tfds.core.GeneratorBasedBuilder):
     @property
     def url_infos(self) -> dict[str, UrlInfo]:
         return {
-            self._url(split): UrlInfo(tfds.units.Size(size), sha256, f"{split}.json")
+            self._url(split): UrlInfo(tfds.core.utils.Size(size), sha256, f"{split}.json")
             for split, (size, sha256) in self.files.items()
         }
 

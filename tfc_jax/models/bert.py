@@ -23,7 +23,8 @@ class PretrainedNorm(nnx.Module):
         self.epsilon = epsilon
 
     def __call__(self, x: States) -> States:
-        x = jax.nn.standardize(x, epsilon=self.epsilon, algorithm="stable")
+        x -= x.mean(axis=-1, keepdims=True)
+        x *= jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + self.epsilon)
         return x * self.scale[...] + self.bias[...]
 
 

@@ -4,14 +4,13 @@ import logging
 import math
 from pathlib import Path
 
-import jax
 from flax import nnx
-from tensorboardX import SummaryWriter
 
 from tfc_jax.errors import UserError
 from tfc_jax.progress import progress
 from tfc_jax.training import devices
 from tfc_jax.training.checkpoints import Checkpoints
+from tfc_jax.training.scalars import Scalars
 from tfc_jax.training.step import Trainer
 
 log = logging.getLogger(__name__)
@@ -24,11 +23,9 @@ def train(trainer: Trainer, checkpoints: Checkpoints, logs: Path) -> None:
         trainer.state = checkpoints.load(done, trainer.state)
         log.info("Resuming after step %d of %d.", done, config.steps)
 
-    lead = jax.process_index() == 0
     steps = range(done + 1, config.steps + 1)
     with (
-        # purge_step hides what an interrupted run logged after its last checkpoint.
-        SummaryWriter(str(logs), purge_step=done + 1, write_to_disk=lead, flush_secs=10) as writer,
+        Scalars(logs, done + 1) as scalars,
         progress(steps, "Training", total=config.steps, initial=done, unit="step") as bar,
     ):
         batch = trainer.batch(done + 1)
@@ -44,17 +41,15 @@ def train(trainer: Trainer, checkpoints: Checkpoints, logs: Path) -> None:
                     + "Try a lower train.embedder_rate and train.head_rate."
                 )
             bar.set_postfix(loss=f"{metrics['loss']:.3f}", refresh=False)
-            for name, value in metrics.items():
-                writer.add_scalar(f"train/{name}", value, step)
+            scalars.log(step, "train", metrics)
 
             score = None
             if step % config.validate_every == 0 or step == config.steps:
                 score = trainer.task.validate(trainer.model)
-                writer.add_scalar("validation/score", score, step)
+                scalars.log(step, "validation", {"score": score})
                 bar.clear()
                 log.info("Step %d: validation score %.2f.", step, score)
             if score is not None or step % config.save_every == 0:
-                writer.flush()
                 checkpoints.save(step, trainer.state, score)
 
 

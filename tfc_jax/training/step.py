@@ -62,13 +62,13 @@ class Trainer:
 
     def __init__(self, model: nnx.Module, task: Task, config: ConfigDict, seed: int) -> None:
         self.task, self.config, self._seed = task, config, seed
-        self._graph, params, frozen = nnx.split(model, nnx.Param, ...)
-        params = nnx.as_pure(params)
+        self._graph = nnx.graphdef(model)
+        params = nnx.as_pure(nnx.state(model, nnx.Param))
         self._optimizer = make_optimizer(config)
         self.state = devices.replicate(
             {"params": params, "optimizer": self._optimizer.init(params)}
         )
-        self.frozen = devices.replicate(frozen)
+        self.frozen = devices.replicate(nnx.state(model, nnx.Not(nnx.Param)))
         self._compiled_step = jax.jit(self._step, out_shardings=devices.replicated())
 
     @property

@@ -1,0 +1,23 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+.PHONY: demo test lint install
+
+demo: install
+	$(VENV)/bin/tfc --config=configs/demo.py
+
+test: install
+	$(VENV)/bin/pytest
+
+lint: install
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+install: $(VENV)/installed
+
+$(VENV)/installed: requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet uv
+	$(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python -r requirements.txt -e .
+	touch $@

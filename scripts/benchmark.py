@@ -1,0 +1,241 @@
+"""Times TFC beside the same model in PyTorch, in one run, on FewRel's sentences.
+
+    python scripts/benchmark.py [--encoder=NAME | --random-weights]
+
+docs/results.md explains the method. Run it on an idle machine.
+"""
+
+import argparse
+import contextlib
+import os
+import time
+from collections.abc import Callable, Sequence
+from statistics import median
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leave GPU memory for PyTorch.
+
+import jax
+import numpy as np
+import torch
+from flax import nnx
+from ml_collections import ConfigDict
+from tokenizers import Tokenizer
+from tokenizers.implementations import BertWordPieceTokenizer
+from tokenizers.processors import BertProcessing
+from torch_tfc import TorchTfc
+from transformers import BertConfig, BertModel
+
+from tfc_jax import pretrained
+from tfc_jax.bundle import Bundle
+from tfc_jax.configs import fewrel
+from tfc_jax.data.corpus import Corpus
+from tfc_jax.data.episodes import Draw
+from tfc_jax.data.sources import load_examples
+from tfc_jax.data.tokens import EntityTokenizer
+from tfc_jax.models.tfc import Tfc
+from tfc_jax.tasks.evaluation import EpisodeScorer, Evaluation
+from tfc_jax.tasks.few_shot import FewShotTask
+from tfc_jax.training import devices
+from tfc_jax.training.step import Trainer
+
+TOOLKIT_LENGTH = 128
+DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(work())
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def build(config: ConfigDict, precision: str, random_weights: bool) -> tuple[Bundle, BertModel]:
+    """Our model, and transformers' encoder with the same weights."""
+    # Our encoder has no dropout, so PyTorch's does not pay for any.
+    options = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    if random_weights:
+        bert = BertModel(BertConfig(**options), add_pooling_layer=False)
+        encoder = pretrained.describe("random BERT-base", None, bert.config)
+        tokenizer = wordpiece([example.text for example in load_examples(config.data.train)])
+    else:
+        bert = BertModel.from_pretrained(config.model.encoder, add_pooling_layer=False, **options)
+        encoder, tokenizer = pretrained.resolve(config.model.encoder)
+    weights = {name: weight.numpy() for name, weight in bert.state_dict().items()}
+    rngs = nnx.Rngs(config.seed)
+    model = Tfc(
+        encoder.build(weights, config.model.lora_rank, precision, rngs),
+        **config.model.head,
+        rngs=rngs,
+    )
+    return Bundle(
+        model, EntityTokenizer(tokenizer, config.model.max_length), encoder, config.model
+    ), bert
+
+
+def wordpiece(texts: Sequence[str]) -> Tokenizer:
+    """A vocabulary of BERT's size, learned on the spot so that nothing is downloaded."""
+    learner = BertWordPieceTokenizer()
+    learner.train_from_iterator(texts, initial_alphabet=["@", "#"], show_progress=False)
+    tokenizer = Tokenizer.from_str(learner.to_str())
+    tokenizer.post_processor = BertProcessing(
+        *((t, tokenizer.token_to_id(t)) for t in ("[SEP]", "[CLS]"))
+    )
+    return tokenizer
+
+
+def autocast(bfloat16: bool) -> contextlib.AbstractContextManager:
+    return torch.autocast(DEVICE, torch.bfloat16, enabled=bfloat16)
+
+
+def tune_precision(peer: TorchTfc, corpus: Corpus) -> bool:
+    """Whether PyTorch gains from bfloat16 here. The tuned peer gets whichever is faster."""
+    times = {}
+    for bfloat16 in (False, True):
+        with torch.inference_mode(), autocast(bfloat16):
+            times[bfloat16] = min(
+                seconds(lambda: peer.encode(corpus.sentences[:2])) for _ in range(2)
+            )
+    print(f"PyTorch on two sentences: float32 {times[False]:.3f} s, bfloat16 {times[True]:.3f} s")
+    return DEVICE == "cuda" or times[True] < times[False]
+
+
+def time_training(
+    bundle: Bundle, bert: BertModel, config: ConfigDict, bfloat16: bool, steps: int
+) -> dict[str, float]:
+    """The median seconds per optimiser step, after a step to warm up."""
+    corpus = bundle.corpus(config.data.train)
+    task = FewShotTask(corpus, corpus, config)
+    trainer = Trainer(bundle.model, task, config.train, config.seed)
+    first, *rest = [
+        seconds(lambda step=step: trainer.step(trainer.batch(step))) for step in range(steps + 1)
+    ]
+    print(f"Our first step, which compiles: {first:.1f} s")
+    times = {"tfc_jax": median(rest)}
+
+    def peer_seconds(lora_rank: int, tuned: bool, steps: int) -> float:
+        peer = TorchTfc(bert, bundle.model, lora_rank).to(DEVICE).train()
+        weights = [weight for weight in peer.parameters() if weight.requires_grad]
+        optimizer = torch.optim.AdamW(weights, 2e-5, fused=True)
+
+        def step(number: int) -> None:
+            rng = np.random.default_rng([config.seed, number])
+            members, draw = task.draw(rng)
+            sentences = [corpus.sentences[member] for member in members]
+            with autocast(tuned and bfloat16):
+                if tuned:
+                    states = peer.encode_sorted(
+                        sentences, 10 if DEVICE == "cpu" else len(sentences)
+                    )
+                else:
+                    states = peer.encode(sentences, TOOLKIT_LENGTH)
+                logits = peer.score(states, draw.support[None], draw.query[None])[0]
+            torch.nn.functional.cross_entropy(
+                logits, torch.tensor(draw.labels, device=DEVICE)
+            ).backward()
+            torch.nn.utils.clip_grad_norm_(weights, config.train.clip_norm)
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return median([seconds(lambda n=n: step(n)) for n in range(steps + 1)][1:])
+
+    rank = config.model.lora_rank
+    times["PyTorch, tuned"] = peer_seconds(rank, tuned=True, steps=steps)
+    # Padded to a fixed length, every step is the same work.
+    times["PyTorch, toolkit, LoRA"] = peer_seconds(rank, tuned=False, steps=-(-steps // 5))
+    times["PyTorch, toolkit, all weights"] = peer_seconds(0, tuned=False, steps=-(-steps // 5))
+    return times
+
+
+def time_evaluation(
+    model: Tfc, peer: TorchTfc, corpus: Corpus, config: ConfigDict, bfloat16: bool
+) -> dict[str, float]:
+    """The seconds for all the settings, from tokens to logits, after a warm-up."""
+    episodes = list(Evaluation(corpus, config).episodes.values())
+    logits = {}
+
+    def ours() -> None:
+        scorer = EpisodeScorer(model, corpus.sentences)
+        logits["ours"] = np.concatenate([scorer(draws).ravel() for draws in episodes])
+
+    def tuned() -> None:
+        scale = 1 if DEVICE == "cpu" else 32
+        scores = []
+        with autocast(bfloat16):
+            states = peer.encode_sorted(corpus.sentences, 16 * scale)
+            for draws in episodes:
+                support, query, _ = map(np.stack, zip(*draws, strict=True))
+                size = max(1, 128 * scale // (support[0].size * query[0].size))
+                scores += [
+                    peer.score(states, support[i : i + size], query[i : i + size]).ravel()
+                    for i in range(0, len(draws), size)
+                ]
+        logits["peer"] = torch.cat(scores).float().cpu().numpy()
+
+    def afresh(draw: Draw) -> None:
+        members, draw = draw.renumbered()
+        states = peer.encode([corpus.sentences[member] for member in members], TOOLKIT_LENGTH)
+        peer.score(states, draw.support[None], draw.query[None])
+
+    with torch.inference_mode():
+        print(f"Our first evaluation, which compiles: {seconds(ours):.1f} s")
+        times = {"tfc_jax": seconds(ours)}
+        afresh(episodes[0][0])
+        if DEVICE == "cuda":  # A GPU tunes its kernels for each new shape.
+            tuned()
+        times["PyTorch, tuned"] = seconds(tuned)
+        # Every episode of a setting is the same work, so one stands for all.
+        times["PyTorch, toolkit"] = sum(
+            len(draws) * seconds(lambda d=draws[0]: afresh(d)) for draws in episodes
+        )
+    print(
+        f"Largest difference between our logits and PyTorch's: "
+        f"{np.abs(logits['ours'] - logits['peer']).max():.1e}"
+    )
+    return times
+
+
+def report(title: str, times: dict[str, float]) -> None:
+    print(f"\n{title:<32}seconds  times ours")
+    for name, value in times.items():
+        print(f"{name:<30}{value:9.2f}{value / times['tfc_jax']:12.2f}", flush=True)
+    print()
+
+
+def main() -> None:
+    config = fewrel.get_config()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--encoder", default=config.model.encoder, help="a BERT on Hugging Face, or a folder"
+    )
+    parser.add_argument(
+        "--random-weights", action="store_true", help="BERT-base's shapes, with no download"
+    )
+    parser.add_argument("--steps", type=int, default=5, help="training steps to time")
+    parser.add_argument(
+        "--share", type=float, default=0.02, help="of the evaluation's sentences and queries"
+    )
+    options = parser.parse_args()
+    if jax.device_count() > 1:
+        parser.error("PyTorch runs on one device here: choose it with CUDA_VISIBLE_DEVICES")
+
+    config.model.encoder = options.encoder
+    config.train.marker_weight = 0.0  # Both sides minimise the paper's loss.
+    precision = devices.announce(config.precision)
+    print(
+        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores; "
+        f"jax {jax.__version__} in {precision}; torch {torch.__version__}"
+    )
+    bundle, bert = build(config, precision, options.random_weights)
+    corpus = bundle.corpus(config.data.validation)
+    corpus = corpus.subset(round(options.share * len(corpus.labels) / len(set(corpus.labels))))
+    config.evaluation.queries = round(options.share * config.evaluation.queries)
+    peer = TorchTfc(bert, bundle.model, lora_rank=0).to(DEVICE).eval()
+    bfloat16 = tune_precision(peer, corpus)
+    print(f"{config.evaluation.queries} queries per setting, on {len(corpus.labels)} sentences")
+    report("Evaluation", time_evaluation(bundle.model, peer, corpus, config.evaluation, bfloat16))
+    report("Training step", time_training(bundle, bert, config, bfloat16, options.steps))
+
+
+if __name__ == "__main__":
+    main()

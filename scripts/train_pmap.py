@@ -1,0 +1,49 @@
+"""Trains the same model on the same loss under plain `jax.pmap`, and prints each step's loss.
+
+    python scripts/train_pmap.py --config=demo --config.train.batch_size=4
+
+It takes the configs and overrides that `tfc` takes. It runs on one host and saves nothing.
+"""
+
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+from ml_collections import ConfigDict
+
+from tfc_jax import commands
+from tfc_jax.config import load_config
+from tfc_jax.main import parse
+from tfc_jax.tasks.few_shot import FewShotTask
+from tfc_jax.training.step import Batch, Metrics, Trainer
+
+
+def losses(config: ConfigDict) -> Iterator[float]:
+    bundle = commands.build(config)
+    task = FewShotTask(
+        bundle.corpus(config.data.train), bundle.corpus(config.data.validation), config
+    )
+    trainer = Trainer(bundle.model, task, config.train, config.seed)
+    count = jax.local_device_count()
+
+    @partial(jax.pmap, axis_name="devices")
+    def step(state: PyTree, frozen: PyTree, batch: Batch) -> tuple[PyTree, Metrics]:
+        # The batch's weights sum to 1 over all devices, so the devices' sums add up to a mean.
+        grads, metrics = jax.lax.psum(trainer.gradients(state["params"], frozen, batch), "devices")
+        return trainer.update(state, grads), metrics
+
+    state, frozen = jax.tree.map(lambda x: np.stack([x] * count), (trainer.state, trainer.frozen))
+    frozen = jax.pmap(lambda x: x)(frozen)  # Copy them to the devices once.
+    for number in range(1, config.train.steps + 1):
+        batch = jax.tree.map(lambda x: np.stack(np.split(x, count, axis=1)), trainer.batch(number))
+        state, metrics = step(state, frozen, batch)
+        yield float(np.asarray(metrics["loss"])[0])
+
+
+if __name__ == "__main__":
+    options, overrides = parse(sys.argv[1:])
+    for number, loss in enumerate(losses(load_config(options.config, overrides)), start=1):
+        print(f"step {number} loss {loss:.6f}", flush=True)

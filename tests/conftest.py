@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+from tests import tiny
+from tfc_jax.main import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Many tests compile the same step, some of them in other processes."""
+    folder = str(tmp_path_factory.mktemp("xla"))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+
+
+@pytest.fixture(scope="session")
+def fewrel_folder():
+    folder = Path(os.environ.get("TFC_DATA", "absent"), "fewrel")
+    if not folder.is_dir():
+        pytest.skip("TFC_DATA does not hold FewRel")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def encoder_folder(tmp_path_factory):
+    return tiny.write_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="session")
+def config_flag(tmp_path_factory, encoder_folder):
+    path = tmp_path_factory.mktemp("config") / "tiny.py"
+    path.write_text(
+        f"from tests import tiny\nget_config = lambda: tiny.config({str(encoder_folder)!r})"
+    )
+    return f"--config={path}"
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, config_flag):
+    """An unbroken run on one device. Tests that would change it take a copy."""
+    workdir = tmp_path_factory.mktemp("finished")
+    main([config_flag, f"--workdir={workdir}"])
+    return workdir

@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import pytest
+
+from tests.tiny import ROOT
+from tfc_jax.config import default_workdir, load_config
+from tfc_jax.main import main, parse
+
+
+def test_variants_and_overrides():
+    options, overrides = parse(
+        [
+            "--config=fewrel2:gate",
+            "--config.train.steps",
+            "7",
+            "--config.train.head_rate=1",
+            "--config.evaluation.settings=((3,2),)",
+        ]
+    )
+    config = load_config(options.config, overrides)
+    assert (config.model.head.composition, config.data.test) == ("gate", "val_pubmed")
+    assert (config.train.steps, config.train.head_rate, config.evaluation.settings) == (
+        7,
+        1.0,
+        ((3, 2),),
+    )
+
+
+def test_a_shipped_config_is_the_same_by_name_and_by_path():
+    path = str(ROOT / "configs" / "fewrel.py")
+    assert load_config(path, {}) == load_config("fewrel", {})
+    assert default_workdir(path, {}) == default_workdir("fewrel", {}) == Path("runs/fewrel")
+
+
+def test_different_commands_get_different_workdirs(tmp_path):
+    (tmp_path / "fewrel.py").touch()
+    commands = [
+        ("fewrel", {}),
+        ("fewrel:gate", {}),
+        (str(tmp_path / "fewrel.py"), {}),
+        *(("fewrel", {"data.train": name}) for name in ["a/b", "a_b", "a b", "x" * 300, "x" * 301]),
+    ]
+    workdirs = {default_workdir(*command) for command in commands}
+    assert len(workdirs) == len(commands)
+    assert all(path.parent == Path("runs") and len(path.name) < 120 for path in workdirs)
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("--config=nothing", "neither a file nor one of demo, fewrel"),
+        ("--config=demo:gates", "must be one of none, concat, gate, combine"),
+        ("--config.train.step=5", "did you mean train.steps"),
+        ("--config.train.steps=many", "expected a value of type int"),
+        ("--config.train.steps=0.5", "expected a value of type int"),
+        ("--config.train.batch_size=0", "must be above 0"),
+        ("--config.train.warmup=1", "below 1"),
+        ("--config.episode.ways=1", "at least 2"),
+        ("--config.evaluation.settings=(5,1)", r"\(ways, shots\) pairs"),
+        ("--config.data.train=absent.json", "absent.json is neither a file nor one of the splits"),
+    ],
+)
+def test_mistakes_end_in_one_message(tmp_path, argument, message):
+    with pytest.raises(SystemExit, match=f"^tfc: .*{message}"):
+        main(["--config=demo", argument, f"--workdir={tmp_path / 'run'}"])
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from tfc_jax.data.corpus import Corpus
+from tfc_jax.data.episodes import EpisodeSampler, Setting
+from tfc_jax.data.packing import PADDING, pack, pack_rows
+from tfc_jax.errors import UserError
+from tfc_jax.reports.results import accuracy
+
+LABELS = [*"abcd" * 5, "rare"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_packing_loses_and_mixes_nothing(seed):
+    rng = np.random.default_rng(seed)
+    width = rng.integers(1, 50)
+    sentences = [
+        rng.integers(0, 99, (n, 4)) for n in rng.integers(1, width + 1, rng.integers(1, 60))
+    ]
+    rows, spans = pack_rows(sentences, width)
+    cells = np.stack(rows, axis=-1).reshape(-1, 6)
+    assert (rows.sentence != PADDING).sum() == sum(map(len, sentences))
+    for number, (start, length) in enumerate(zip(*spans, strict=True)):
+        assert start % width + length <= width
+        expected = np.c_[sentences[number], np.arange(length), np.full(length, number)]
+        assert cells[start : start + length].tolist() == expected.tolist()
+
+
+def test_packing_is_tight():
+    lengths = np.random.default_rng(0).integers(15, 60, 2000)
+    assert lengths.sum() / (128 * len(pack(lengths, 128))) > 0.97
+
+
+def test_episodes_are_seeded_disjoint_and_correctly_labelled():
+    sample = EpisodeSampler(LABELS, Setting(3, 2, 2))
+    assert sample.left_out == ["rare"]
+    seen = set()
+    for seed in range(30):
+        draw = sample(np.random.default_rng(seed))
+        np.testing.assert_equal(draw, sample(np.random.default_rng(seed)))
+        assert len({*draw.support.ravel(), *draw.query}) == 12
+        classes = [{LABELS[n] for n in members} for members in draw.support]
+        assert len(set().union(*classes)) == 3
+        assert [classes[label] for label in draw.labels] == [{LABELS[n]} for n in draw.query]
+        seen.update(draw.query)
+    assert seen == set(range(20))
+
+
+def test_too_many_ways_is_explained():
+    with pytest.raises(
+        UserError,
+        match="mine: 5-way-1-shot needs 5 relations with at least 2 examples each, but there are 4",
+    ):
+        Corpus("mine", [], LABELS).sampler(Setting(5, 1, 1))
+
+
+def test_subset_keeps_sentences_with_their_labels():
+    subset = Corpus("mine", range(len(LABELS)), LABELS).subset(2)
+    assert sorted(subset.labels) == [*"aabbccdd", "rare"]
+    assert [LABELS[n] for n in subset.sentences] == subset.labels
+
+
+def test_interval_counts_episodes_not_queries():
+    correct = np.repeat([[True], [False]] * 50, 7, axis=1)
+    result = accuracy("split", "setting", correct)
+    assert (result.value, result.ci95, result.count) == (50, 9.85, 700)

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from tests.tiny import MINILM
+from tfc_jax import pretrained
+from tfc_jax.data import tokens
+from tfc_jax.data.example import Example
+from tfc_jax.errors import UserError
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return pretrained.resolve(MINILM)[1]
+
+
+def tokenize(tokenizer, text, head, tail, max_length=128):
+    example = Example.from_words(text.split(" "), head, tail, "relation")
+    [sentence] = tokens.EntityTokenizer(tokenizer, max_length)([example])
+    return " ".join(map(tokenizer.id_to_token, sentence[:, 0])), sentence
+
+
+def test_markers_roles_and_distances(tokenizer):
+    text, sentence = tokenize(tokenizer, "New York hired Ann .", (3, 4), (0, 2))
+    assert text == "[CLS] # new york # hired @ ann @ . [SEP]"
+    assert sentence[:, 1:].T.tolist() == [
+        [0, 6, 2, 2, 7, 0, 4, 1, 5, 0, 0],
+        [-6, -5, -4, -3, -2, -1, 0, 0, 0, 1, 2],
+        [-1, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("head", "tail", "expected"),
+    [
+        ((0, 1), (1, 2), "@ a @ # b # c"),
+        ((0, 3), (1, 2), "@ a # b # c @"),
+        ((1, 2), (0, 1), "# a # @ b @ c"),
+    ],
+)
+def test_adjacent_and_nested_entities(tokenizer, head, tail, expected):
+    assert tokenize(tokenizer, "a b c", head, tail)[0] == f"[CLS] {expected} [SEP]"
+
+
+def test_literal_markers_special_tokens_and_blank_words_are_text(tokenizer):
+    text, sentence = tokenize(tokenizer, "@ \xa0 a [SEP] # b", (2, 3), (5, 6))
+    assert text == "[CLS] @ @ a @ [ sep ] # # b # [SEP]"
+    assert sentence[[1, 8], 1].tolist() == [tokens.PLAIN, tokens.PLAIN]
+
+
+def test_roberta_gets_the_tokens_of_the_marked_text():
+    tokenizer = pretrained.resolve("FacebookAI/roberta-base")[1]
+    _, sentence = tokenize(tokenizer, "Lyon lies on the Rhône .", (0, 1), (4, 5))
+    assert sentence[:, 0].tolist() == tokenizer.encode(" @ Lyon @ lies on the # Rhône # .").ids
+
+
+def test_cropping_keeps_both_entities_and_their_nearest_words(tokenizer):
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        count = rng.integers(40, 600)
+        text = " ".join(rng.choice(["cat", "dog", "tree", "unbelievably"], count))
+        edges = np.sort(rng.choice(count // 4, 2, replace=False)) * 4
+        head, tail = [(start, start + rng.integers(1, 4)) for start in rng.permutation(edges)]
+        _, whole = tokenize(tokenizer, text, head, tail, 10_000)
+        _, cropped = tokenize(tokenizer, text, head, tail, 40)
+        assert len(cropped) == 40
+        near = [s[np.abs(s[:, 2:]).min(axis=1) <= 1].tolist() for s in (whole, cropped)]
+        assert near[0] == near[1]
+        assert cropped[[0, -1]].tolist() == whole[[0, -1]].tolist()
+        assert (np.diff(cropped[:, 2]) >= 0).all()
+
+
+def test_entities_that_cannot_fit_are_refused(tokenizer):
+    with pytest.raises(UserError, match="take 17 tokens"):
+        tokenize(tokenizer, "a " * 11 + "b", (0, 10), (11, 12), max_length=16)

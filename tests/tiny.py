@@ -1,0 +1,93 @@
+"""A model small enough to train in seconds, and ways to look into its runs."""
+
+import os
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+from safetensors.numpy import load_file, save_file
+from tensorboardX.proto.event_pb2 import Event
+
+from tfc_jax.configs import demo
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "tests" / "reference"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+STEPS = 6
+
+
+def write_encoder(folder):
+    """The random reference BERT, with a vocabulary of a few common words."""
+    shutil.copy(REFERENCE / "bert" / "config.json", folder)
+    weights = load_file(REFERENCE / "bert" / "model.safetensors")
+    save_file(
+        {f"bert.{name}": value for name, value in weights.items()}, folder / "model.safetensors"
+    )
+    words = "the of in was is a and to by for at his her with from on s . , ' has as"
+    (folder / "vocab.txt").write_text(
+        "\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "@", "#", *words.split()])
+    )
+    return folder
+
+
+def config(encoder):
+    config = demo.get_config()
+    config.precision = "float32"
+    config.model.update(encoder=encoder, lora_rank=2, max_length=20)
+    config.model.head.update(filters=8, units=4, task_size=6, dropout=0.1)
+    config.episode.update(ways=3, shots=2, queries=1)
+    config.train.update(steps=STEPS, batch_size=3, save_every=1, validate_every=3)
+    config.validation.update(settings=((3, 1),), queries=60)
+    config.evaluation.update(settings=((3, 1),), queries=60)
+    return config
+
+
+def start(*arguments, **environment):
+    """Starts Python in a new process."""
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | {k: str(v) for k, v in environment.items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def start_tfc(*arguments, **environment):
+    return start("-m", "tfc_jax.main", *arguments, **environment)
+
+
+def finish(process):
+    try:
+        output, log = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == 0, log
+    return output, log
+
+
+def scalars(workdir, tag="train/loss"):
+    """A TensorBoard scalar by step."""
+    values = {}
+    for path in sorted((workdir / "tensorboard").iterdir()):
+        data = path.read_bytes()
+        while data:  # length, checksum, event, checksum
+            (length,) = struct.unpack_from("<Q", data)
+            event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
+            values.update((event.step, v.simple_value) for v in event.summary.value if v.tag == tag)
+    return values
+
+
+def saved_steps(workdir):
+    return sorted(int(p.name) for p in workdir.glob("checkpoints/*") if p.name.isdigit())
+
+
+def contents(folder):
+    return {
+        path: path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name != ".lock"
+    }

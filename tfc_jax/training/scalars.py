@@ -1,0 +1,39 @@
+"""TensorBoard scalars."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
+
+
+class Scalars:
+    """The first host writes each value at once. SummaryWriter's queue would lose some in a kill."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        self._file = None
+        if jax.process_index() == 0:
+            folder.mkdir(exist_ok=True)
+            self._file = EventsWriter(str(folder / "events"), f".{first_step}")
+        # This hides what an interrupted run logged after its last checkpoint.
+        self._write(step=first_step, session_log=SessionLog(status=SessionLog.START))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file:
+            self._file.close()
+
+    def log(self, step: int, group: str, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self._write(step=step, summary=scalar(f"{group}/{name}", value))
+
+    def _write(self, **fields: Any) -> None:
+        if self._file:
+            self._file.write_event(Event(wall_time=time.time(), **fields))
+            self._file.flush()
