@@ -7,9 +7,11 @@ docs/results.md explains the method. Run it on an idle machine.
 
 import argparse
 import contextlib
+import copy
 import os
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import median
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leave GPU memory for PyTorch.
@@ -32,6 +34,7 @@ from tfc_jax.data.corpus import Corpus
 from tfc_jax.data.episodes import Draw
 from tfc_jax.data.sources import load_examples
 from tfc_jax.data.tokens import EntityTokenizer
+from tfc_jax.main import command_line
 from tfc_jax.models.tfc import Tfc
 from tfc_jax.tasks.evaluation import EpisodeScorer, Evaluation
 from tfc_jax.tasks.few_shot import FewShotTask
@@ -48,6 +51,11 @@ def seconds(work: Callable[[], object]) -> float:
     if DEVICE == "cuda":
         torch.cuda.synchronize()
     return time.perf_counter() - start
+
+
+def warm_seconds(work: Callable[[], object]) -> float:
+    seconds(work)
+    return seconds(work)
 
 
 def build(config: ConfigDict, precision: str, random_weights: bool) -> tuple[Bundle, BertModel]:
@@ -88,16 +96,16 @@ def autocast(bfloat16: bool) -> contextlib.AbstractContextManager:
     return torch.autocast(DEVICE, torch.bfloat16, enabled=bfloat16)
 
 
-def tune_precision(peer: TorchTfc, corpus: Corpus) -> bool:
-    """Whether PyTorch gains from bfloat16 here. The tuned peer gets whichever is faster."""
+def tune(peer: TorchTfc, corpus: Corpus) -> tuple[TorchTfc, bool]:
+    """The peer in whichever precision is faster here, and whether that is bfloat16."""
+    peers = {False: peer, True: copy.deepcopy(peer).in_bfloat16()}
     times = {}
-    for bfloat16 in (False, True):
+    for bfloat16, candidate in peers.items():
         with torch.inference_mode(), autocast(bfloat16):
-            times[bfloat16] = min(
-                seconds(lambda: peer.encode(corpus.sentences[:2])) for _ in range(2)
-            )
-    print(f"PyTorch on two sentences: float32 {times[False]:.3f} s, bfloat16 {times[True]:.3f} s")
-    return DEVICE == "cuda" or times[True] < times[False]
+            times[bfloat16] = warm_seconds(partial(candidate.encode, corpus.sentences[:4]))
+    print(f"PyTorch on four sentences: float32 {times[False]:.3f} s, bfloat16 {times[True]:.3f} s")
+    bfloat16 = DEVICE == "cuda" or times[True] < times[False]
+    return peers[bfloat16], bfloat16
 
 
 def time_training(
@@ -115,6 +123,8 @@ def time_training(
 
     def peer_seconds(lora_rank: int, tuned: bool, steps: int) -> float:
         peer = TorchTfc(bert, bundle.model, lora_rank).to(DEVICE).train()
+        if tuned and bfloat16:
+            peer.in_bfloat16()
         weights = [weight for weight in peer.parameters() if weight.requires_grad]
         optimizer = torch.optim.AdamW(weights, 2e-5, fused=True)
 
@@ -148,51 +158,42 @@ def time_training(
 
 
 def time_evaluation(
-    model: Tfc, peer: TorchTfc, corpus: Corpus, config: ConfigDict, bfloat16: bool
+    model: Tfc, plain: TorchTfc, tuned: TorchTfc, bfloat16: bool, corpus: Corpus, config: ConfigDict
 ) -> dict[str, float]:
     """The seconds for all the settings, from tokens to logits, after a warm-up."""
     episodes = list(Evaluation(corpus, config).episodes.values())
-    logits = {}
 
-    def ours() -> None:
+    def ours() -> list[np.ndarray]:
         scorer = EpisodeScorer(model, corpus.sentences)
-        logits["ours"] = np.concatenate([scorer(draws).ravel() for draws in episodes])
+        return [scorer(draws) for draws in episodes]
 
-    def tuned() -> None:
+    def cached() -> None:
         scale = 1 if DEVICE == "cpu" else 32
-        scores = []
         with autocast(bfloat16):
-            states = peer.encode_sorted(corpus.sentences, 16 * scale)
+            states = tuned.encode_sorted(corpus.sentences, 16 * scale)
             for draws in episodes:
                 support, query, _ = map(np.stack, zip(*draws, strict=True))
                 size = max(1, 128 * scale // (support[0].size * query[0].size))
-                scores += [
-                    peer.score(states, support[i : i + size], query[i : i + size]).ravel()
-                    for i in range(0, len(draws), size)
-                ]
-        logits["peer"] = torch.cat(scores).float().cpu().numpy()
+                for i in range(0, len(draws), size):
+                    tuned.score(states, support[i : i + size], query[i : i + size]).cpu()
 
-    def afresh(draw: Draw) -> None:
+    def afresh(draw: Draw) -> np.ndarray:
         members, draw = draw.renumbered()
-        states = peer.encode([corpus.sentences[member] for member in members], TOOLKIT_LENGTH)
-        peer.score(states, draw.support[None], draw.query[None])
+        states = plain.encode([corpus.sentences[member] for member in members], TOOLKIT_LENGTH)
+        return plain.score(states, draw.support[None], draw.query[None])[0].cpu().numpy()
 
     with torch.inference_mode():
-        print(f"Our first evaluation, which compiles: {seconds(ours):.1f} s")
-        times = {"tfc_jax": seconds(ours)}
-        afresh(episodes[0][0])
-        if DEVICE == "cuda":  # A GPU tunes its kernels for each new shape.
-            tuned()
-        times["PyTorch, tuned"] = seconds(tuned)
-        # Every episode of a setting is the same work, so one stands for all.
-        times["PyTorch, toolkit"] = sum(
-            len(draws) * seconds(lambda d=draws[0]: afresh(d)) for draws in episodes
-        )
-    print(
-        f"Largest difference between our logits and PyTorch's: "
-        f"{np.abs(logits['ours'] - logits['peer']).max():.1e}"
-    )
-    return times
+        logits, expected = ours()[0][0], afresh(episodes[0][0])
+        error = np.abs(logits - expected).max() / np.abs(expected).max()
+        print(f"Our logits differ from PyTorch's in float32 by at most {error:.1e} of their size")
+        if not error < (0.05 if devices.has_bfloat16() else 1e-3):
+            raise SystemExit("The two models are not the same.")
+        return {
+            "tfc_jax": seconds(ours),
+            "PyTorch, tuned": warm_seconds(cached),
+            # Every episode of a setting is the same work, so one stands for all.
+            "PyTorch, toolkit": sum(len(d) * warm_seconds(partial(afresh, d[0])) for d in episodes),
+        }
 
 
 def report(title: str, times: dict[str, float]) -> None:
@@ -220,6 +221,8 @@ def main() -> None:
         parser.error("PyTorch runs on one device here: choose it with CUDA_VISIBLE_DEVICES")
 
     config.model.encoder = options.encoder
+    if options.random_weights and "TFC_DATA" not in os.environ:
+        config.data.update(train="demo_train", validation="demo_val")
     config.train.marker_weight = 0.0  # Both sides minimise the paper's loss.
     precision = devices.announce(config.precision)
     print(
@@ -228,14 +231,21 @@ def main() -> None:
     )
     bundle, bert = build(config, precision, options.random_weights)
     corpus = bundle.corpus(config.data.validation)
-    corpus = corpus.subset(round(options.share * len(corpus.labels) / len(set(corpus.labels))))
+    per_relation = round(options.share * len(corpus.labels) / len(set(corpus.labels)))
+    corpus = corpus.subset(max(per_relation, 6))  # Five shots and a query need six.
     config.evaluation.queries = round(options.share * config.evaluation.queries)
-    peer = TorchTfc(bert, bundle.model, lora_rank=0).to(DEVICE).eval()
-    bfloat16 = tune_precision(peer, corpus)
-    print(f"{config.evaluation.queries} queries per setting, on {len(corpus.labels)} sentences")
-    report("Evaluation", time_evaluation(bundle.model, peer, corpus, config.evaluation, bfloat16))
+    plain = TorchTfc(bert, bundle.model, lora_rank=0).to(DEVICE).eval().requires_grad_(False)
+    tuned, bfloat16 = tune(plain, corpus)
+    print(
+        f"{config.evaluation.queries} queries per setting, on {len(corpus.labels)} of {corpus.name}"
+    )
+    report(
+        "Evaluation",
+        time_evaluation(bundle.model, plain, tuned, bfloat16, corpus, config.evaluation),
+    )
     report("Training step", time_training(bundle, bert, config, bfloat16, options.steps))
 
 
 if __name__ == "__main__":
-    main()
+    with command_line():
+        main()

@@ -81,6 +81,13 @@ class TorchTfc(nn.Module):
         self.hidden = linear(tensor(source.class_matching.hidden))
         self.output = linear(tensor(source.class_matching.output)[:, None])
 
+    def in_bfloat16(self) -> "TorchTfc":
+        """Stores frozen linear layers in bfloat16, which autocast would convert at every use."""
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear) and not layer.weight.requires_grad:
+                layer.bfloat16()
+        return self
+
     def encode(self, sentences: Sequence[Sentence], pad_to: int = 0) -> list[Tensor]:
         """Each sentence's token states, from one batch padded to its longest or to `pad_to`."""
         device = self.conv.weight.device

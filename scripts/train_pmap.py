@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 
 from tfc_jax import commands
 from tfc_jax.config import load_config
-from tfc_jax.main import parse
+from tfc_jax.main import command_line, parse
 from tfc_jax.tasks.few_shot import FewShotTask
 from tfc_jax.training.step import Batch, Metrics, Trainer
 
@@ -45,5 +45,6 @@ def losses(config: ConfigDict) -> Iterator[float]:
 
 if __name__ == "__main__":
     options, overrides = parse(sys.argv[1:])
-    for number, loss in enumerate(losses(load_config(options.config, overrides)), start=1):
-        print(f"step {number} loss {loss:.6f}", flush=True)
+    with command_line():
+        for number, loss in enumerate(losses(load_config(options.config, overrides)), start=1):
+            print(f"step {number} loss {loss:.6f}", flush=True)

@@ -7,6 +7,10 @@ import pytest
 from tests import tiny
 from tfc_jax.main import main
 
+# The tolerances and the simulated devices are for the CPU, in child processes too.
+jax.config.update("jax_platforms", "cpu")
+os.environ["JAX_PLATFORMS"] = "cpu"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):

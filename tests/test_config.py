@@ -55,6 +55,8 @@ def test_different_commands_get_different_workdirs(tmp_path):
         ("--config.train.steps=0.5", "expected a value of type int"),
         ("--config.train.batch_size=0", "must be above 0"),
         ("--config.train.warmup=1", "below 1"),
+        ("--config.train.steps=None", "cannot be None"),
+        ("--config.train.accumulate=2", "cannot exceed train.batch_size"),
         ("--config.episode.ways=1", "at least 2"),
         ("--config.evaluation.settings=(5,1)", r"\(ways, shots\) pairs"),
         ("--config.data.train=absent.json", "absent.json is neither a file nor one of the splits"),
@@ -64,3 +66,25 @@ def test_mistakes_end_in_one_message(tmp_path, argument, message):
     with pytest.raises(SystemExit, match=f"^tfc: .*{message}"):
         main(["--config=demo", argument, f"--workdir={tmp_path / 'run'}"])
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def get_config(:", "SyntaxError"),
+        ("config = 1", "get_config"),
+        ("import ml_collections\nget_config = ml_collections.ConfigDict", "lacks data.test"),
+    ],
+)
+def test_a_broken_config_file_is_named(tmp_path, code, message):
+    (tmp_path / "mine.py").write_text(code)
+    with pytest.raises(SystemExit, match=f"mine.py: .*{message}"):
+        main([f"--config={tmp_path / 'mine.py'}"])
+
+
+def test_the_test_split_can_be_switched_off():
+    assert load_config("fewrel2", {"data.test": "None"}).data.test is None
+
+
+def test_a_tilde_means_home():
+    assert parse(["eval", "--workdir=~/run"])[0].workdir == Path.home() / "run"

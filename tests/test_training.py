@@ -109,6 +109,13 @@ def test_another_config_is_refused(run, config_flag, override, message):
     assert tiny.contents(run) == before
 
 
+def test_an_extension_that_was_interrupted_can_be_taken_back(run, config_flag):
+    record = json.loads((run / "config.json").read_text())
+    record["config"]["train"]["steps"] = 6000
+    (run / "config.json").write_text(json.dumps(record))
+    assert Workdir(run).check(load_config(config_flag.removeprefix("--config="), {}))
+
+
 def test_changed_data_is_refused(run, config_flag, monkeypatch):
     load = bundle.load_examples
     monkeypatch.setattr(bundle, "load_examples", lambda source: load(source)[1:])
@@ -205,7 +212,7 @@ def test_precision_follows_the_cpu(monkeypatch, native, precision):
 
 
 def test_the_demo_learns(tmp_path):
-    config = load_config("demo", {"evaluation.settings": "((5, 1),)"})
+    config = load_config("demo", {"evaluation.settings": "((5, 1),)", "evaluation.queries": "1500"})
     untrained = commands.build(config)
     [before] = Evaluation(untrained.corpus("demo_val"), config.evaluation)(untrained.model)
     [after] = commands.train(config, Workdir(tmp_path))

@@ -12,6 +12,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from tfc_jax.configs import fewrel
 from tfc_jax.data.sources import locate
 from tfc_jax.errors import UserError
 from tfc_jax.models.composition import MODES
@@ -22,18 +23,22 @@ SHIPPED = Path(__file__).parent / "configs"
 def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
     """`name` is a file or a shipped config, and may end in `:variant`."""
     path, variant = _find(name)
-    get_config = runpy.run_path(str(path)).get("get_config")
-    if get_config is None:
-        raise UserError(f"{path}: a config file must define get_config()")
-    config = get_config(variant) if variant else get_config()
+    try:
+        get_config = runpy.run_path(str(path))["get_config"]
+        config = get_config(variant) if variant else get_config()
+        missing = _keys(fewrel.get_config()) - _keys(config)
+    except Exception as error:  # The file is the user's own code.
+        raise UserError(f"{path}: could not get a config from get_config(): {error!r}") from None
+    if missing:
+        raise UserError(f"{path}: the config lacks {', '.join(sorted(missing))}")
     for key, text in overrides.items():
         _override(config, key, text)
+    _check(config)
     for key, source in config.data.items():
         if source is not None:
             config.data[key] = locate(source)
     if (folder := Path(config.model.encoder).expanduser()).is_dir():
         config.model.encoder = str(folder.resolve())
-    _check(config)
     return config
 
 
@@ -70,8 +75,12 @@ def _find(name: str) -> tuple[Path, str]:
     return path.resolve(), variant
 
 
+def _keys(config: ConfigDict) -> set[str]:
+    return {key for key, _ in flatten(config.to_dict())}
+
+
 def _override(config: ConfigDict, key: str, text: str) -> None:
-    keys = [key for key, _ in flatten(config.to_dict())]
+    keys = _keys(config)
     if key not in keys:
         close = difflib.get_close_matches(key, keys, n=1)
         raise UserError(
@@ -81,7 +90,7 @@ def _override(config: ConfigDict, key: str, text: str) -> None:
     parent = config[section] if section else config
     kind = parent.get_type(field)
     try:
-        parent[field] = text if kind is str else ast.literal_eval(text)
+        parent[field] = text if kind is str and text != "None" else ast.literal_eval(text)
     except (SyntaxError, TypeError, ValueError):
         raise UserError(
             f"--config.{key}={text}: expected a value of type {kind.__name__}"
@@ -128,6 +137,10 @@ _RULES: dict[str, Rule] = {
 
 def _check(config: ConfigDict) -> None:
     for key, value in flatten(config.to_dict()):
+        if value is None and key != "data.test":
+            raise UserError(f"{key} cannot be None")
         default = _POSITIVE if isinstance(value, int | float) else None
         if (rule := _RULES.get(key.rpartition(".")[2], default)) and not rule[0](value):
             raise UserError(f"{key} is {value!r}, but must be {rule[1]}")
+    if config.train.accumulate > config.train.batch_size:
+        raise UserError("train.accumulate splits a batch, so it cannot exceed train.batch_size")

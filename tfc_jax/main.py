@@ -1,14 +1,19 @@
 """The command line: `tfc`, or `python -m tfc_jax.main`."""
 
 import argparse
+import contextlib
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfc_jax.errors import UserError
 
 Arguments = tuple[argparse.Namespace, dict[str, str]]
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()  # A shell leaves the tilde in --workdir=~/run.
 
 
 def parse(arguments: Sequence[str]) -> Arguments:
@@ -30,13 +35,13 @@ def parse(arguments: Sequence[str]) -> Arguments:
         required=True,
         help="a file, or demo, fewrel or fewrel2; add :VARIANT for a variant",
     )
-    train.add_argument("--workdir", type=Path, help="the run's folder (default: under runs/)")
+    train.add_argument("--workdir", type=_path, help="the run's folder (default: under runs/)")
     evaluate = commands.add_parser(
         "eval", help="score a trained model on episodes", allow_abbrev=False
     )
     source = evaluate.add_mutually_exclusive_group(required=True)
-    source.add_argument("--workdir", type=Path, help="a run; its best checkpoint is scored")
-    source.add_argument("--model", type=Path, help="a saved model, such as a run's model/ folder")
+    source.add_argument("--workdir", type=_path, help="a run; its best checkpoint is scored")
+    source.add_argument("--model", type=_path, help="a saved model, such as a run's model/ folder")
     evaluate.add_argument("--data", help="a FewRel-format file, or a split such as val_pubmed")
 
     if not arguments:
@@ -82,16 +87,22 @@ def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
         print(table(results))
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    options, overrides = parse(sys.argv[1:] if arguments is None else arguments)
+@contextlib.contextmanager
+def command_line() -> Iterator[None]:
+    """Logs to standard error, and ends a user's mistake with one message."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("tfc_jax").setLevel(logging.INFO)
     try:
-        run(options, overrides)
+        yield
     except (UserError, OSError) as error:
         sys.exit(f"tfc: {error}")
     except KeyboardInterrupt:
-        sys.exit("tfc: interrupted. The same command resumes a run from its last checkpoint.")
+        sys.exit("tfc: interrupted")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    with command_line():
+        run(*parse(sys.argv[1:] if arguments is None else arguments))
 
 
 if __name__ == "__main__":

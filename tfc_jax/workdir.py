@@ -43,9 +43,9 @@ class Workdir:
         record = self.record()
         before = dict(flatten(record["config"]))
         now = dict(flatten(json.loads(config.to_json())))
-        before["train.steps"] = max(
-            before["train.steps"], now["train.steps"]
-        )  # More steps extend it.
+        saved = [int(path.name) for path in self.checkpoints.glob("*") if path.name.isdigit()]
+        if now["train.steps"] >= max(saved, default=0):  # The end may move, but not into the past.
+            before["train.steps"] = now["train.steps"]
         changes = [
             f"{key} is {now.get(key)!r}, not {before.get(key)!r}"
             for key in sorted(before | now)

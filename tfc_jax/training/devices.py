@@ -25,8 +25,12 @@ def connect_hosts() -> None:
     """Joins the other hosts if the environment names any. It must precede all other use of JAX."""
     env = os.environ
     if "JAX_NUM_PROCESSES" in env:
-        if missing := {"JAX_COORDINATOR_ADDRESS", "JAX_PROCESS_ID"} - env.keys():
-            raise UserError(f"JAX_NUM_PROCESSES is set, but not {' or '.join(sorted(missing))}")
+        numbered = env["JAX_NUM_PROCESSES"].isdigit() and env.get("JAX_PROCESS_ID", "").isdigit()
+        if not numbered or "JAX_COORDINATOR_ADDRESS" not in env:
+            raise UserError(
+                "several hosts need JAX_COORDINATOR_ADDRESS, "
+                "and numbers in JAX_NUM_PROCESSES and JAX_PROCESS_ID"
+            )
         address = env["JAX_COORDINATOR_ADDRESS"]
         jax.distributed.initialize(
             address,
@@ -37,7 +41,7 @@ def connect_hosts() -> None:
             coordinator_bind_address=env.get("JAX_COORDINATOR_BIND_ADDRESS", address),
         )
     elif env.get("TFC_DISTRIBUTED") == "1":
-        jax.distributed.initialize()  # It finds TPU pods, Slurm, Open MPI and Kubernetes.
+        jax.distributed.initialize()  # It finds TPU pods, Slurm and Open MPI.
 
 
 def has_bfloat16() -> bool:
