@@ -47,9 +47,10 @@ def test_literal_markers_special_tokens_and_blank_words_are_text(tokenizer):
     assert sentence[[1, 8], 1].tolist() == [tokens.PLAIN, tokens.PLAIN]
 
 
-def test_roberta_gets_the_tokens_of_the_marked_text():
+@pytest.mark.parametrize("river", ["Rh\u00f4ne", "Rho\u0302ne"])
+def test_roberta_gets_the_tokens_of_the_marked_text(river):
     tokenizer = pretrained.resolve("FacebookAI/roberta-base")[1]
-    _, sentence = tokenize(tokenizer, "Lyon lies on the Rhône .", (0, 1), (4, 5))
+    _, sentence = tokenize(tokenizer, f"Lyon lies on the {river} .", (0, 1), (4, 5))
     assert sentence[:, 0].tolist() == tokenizer.encode(" @ Lyon @ lies on the # Rhône # .").ids
 
 

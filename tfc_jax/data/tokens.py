@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from unicodedata import normalize
 
 import numpy as np
 from jaxtyping import Int
@@ -33,7 +34,7 @@ class EntityTokenizer:
     def __call__(self, examples: Sequence[Example]) -> list[Sentence]:
         marked = [_mark(example) for example in examples]
         # The space makes byte-level vocabularies treat each piece as the start of a word.
-        texts = [" " + text for pieces in marked for text, _ in pieces]
+        texts = [" " + normalize("NFC", text) for pieces in marked for text, _ in pieces]
         encodings = iter(self.tokenizer.encode_batch_fast(texts, add_special_tokens=False))
         sentences = []
         for example, pieces in zip(examples, marked, strict=True):
