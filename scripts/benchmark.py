@@ -19,7 +19,6 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leave GPU mem
 import jax
 import numpy as np
 import torch
-from flax import nnx
 from ml_collections import ConfigDict
 from tokenizers import Tokenizer
 from tokenizers.implementations import BertWordPieceTokenizer
@@ -27,19 +26,16 @@ from tokenizers.processors import BertProcessing
 from torch_tfc import TorchTfc
 from transformers import BertConfig, BertModel
 
-from tfc_jax import pretrained
+from tfc_jax import devices, pretrained
 from tfc_jax.bundle import Bundle
+from tfc_jax.commands.train import make_trainer
 from tfc_jax.configs import fewrel
 from tfc_jax.data.corpus import Corpus
 from tfc_jax.data.episodes import Draw
 from tfc_jax.data.sources import load_examples
-from tfc_jax.data.tokens import EntityTokenizer
+from tfc_jax.evaluation.episodic import Evaluation
+from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.main import command_line
-from tfc_jax.models.tfc import Tfc
-from tfc_jax.tasks.evaluation import EpisodeScorer, Evaluation
-from tfc_jax.tasks.few_shot import FewShotTask
-from tfc_jax.training import devices
-from tfc_jax.training.step import Trainer
 
 TOOLKIT_LENGTH = 128
 DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
@@ -70,15 +66,7 @@ def build(config: ConfigDict, precision: str, random_weights: bool) -> tuple[Bun
         bert = BertModel.from_pretrained(config.model.encoder, add_pooling_layer=False, **options)
         encoder, tokenizer = pretrained.resolve(config.model.encoder)
     weights = {name: weight.numpy() for name, weight in bert.state_dict().items()}
-    rngs = nnx.Rngs(config.seed)
-    model = Tfc(
-        encoder.build(weights, config.model.lora_rank, precision, rngs),
-        **config.model.head,
-        rngs=rngs,
-    )
-    return Bundle(
-        model, EntityTokenizer(tokenizer, config.model.max_length), encoder, config.model
-    ), bert
+    return Bundle.build(config.model, encoder, tokenizer, precision, config.seed, weights), bert
 
 
 def wordpiece(texts: Sequence[str]) -> Tokenizer:
@@ -113,8 +101,7 @@ def time_training(
 ) -> dict[str, float]:
     """The median seconds per optimiser step, after a step to warm up."""
     corpus = bundle.corpus(config.data.train)
-    task = FewShotTask(corpus, corpus, config)
-    trainer = Trainer(bundle.model, task, config.train, config.seed)
+    trainer = make_trainer(bundle, corpus, config)
     first, *rest = [
         seconds(lambda step=step: trainer.step(trainer.batch(step))) for step in range(steps + 1)
     ]
@@ -130,7 +117,7 @@ def time_training(
 
         def step(number: int) -> None:
             rng = np.random.default_rng([config.seed, number])
-            members, draw = task.draw(rng)
+            members, draw = trainer.task.draw(rng)
             sentences = [corpus.sentences[member] for member in members]
             with autocast(tuned and bfloat16):
                 if tuned:
@@ -158,14 +145,21 @@ def time_training(
 
 
 def time_evaluation(
-    model: Tfc, plain: TorchTfc, tuned: TorchTfc, bfloat16: bool, corpus: Corpus, config: ConfigDict
+    bundle: Bundle,
+    plain: TorchTfc,
+    tuned: TorchTfc,
+    bfloat16: bool,
+    corpus: Corpus,
+    config: ConfigDict,
 ) -> dict[str, float]:
     """The seconds for all the settings, from tokens to logits, after a warm-up."""
-    episodes = list(Evaluation(corpus, config).episodes.values())
+    settings = Evaluation(corpus, config).trials.values()
+    episodes = [[trial.draw for trial in trials] for trials in settings]
 
-    def ours() -> list[np.ndarray]:
-        scorer = EpisodeScorer(model, corpus.sentences)
-        return [scorer(draws) for draws in episodes]
+    def ours() -> list:
+        matcher = make_matcher(bundle)
+        encoded = matcher.encode(corpus.sentences)
+        return [matcher.episodes(encoded, draws) for draws in episodes]
 
     def cached() -> None:
         scale = 1 if DEVICE == "cpu" else 32
@@ -183,7 +177,7 @@ def time_evaluation(
         return plain.score(states, draw.support[None], draw.query[None])[0].cpu().numpy()
 
     with torch.inference_mode():
-        logits, expected = ours()[0][0], afresh(episodes[0][0])
+        logits, expected = ours()[0].logits[0], afresh(episodes[0][0])
         error = np.abs(logits - expected).max() / np.abs(expected).max()
         print(f"Our logits differ from PyTorch's in float32 by at most {error:.1e} of their size")
         if not error < (0.05 if devices.has_bfloat16() else 1e-3):
@@ -241,7 +235,7 @@ def main() -> None:
     )
     report(
         "Evaluation",
-        time_evaluation(bundle.model, plain, tuned, bfloat16, corpus, config.evaluation),
+        time_evaluation(bundle, plain, tuned, bfloat16, corpus, config.evaluation),
     )
     report("Training step", time_training(bundle, bert, config, bfloat16, options.steps))
 

@@ -14,19 +14,15 @@ import numpy as np
 from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
-from tfc_jax import commands
+from tfc_jax.commands.train import build, load_corpora, make_trainer
 from tfc_jax.config import load_config
 from tfc_jax.main import command_line, parse
-from tfc_jax.tasks.few_shot import FewShotTask
-from tfc_jax.training.step import Batch, Metrics, Trainer
+from tfc_jax.training.step import Batch, Metrics
 
 
 def losses(config: ConfigDict) -> Iterator[float]:
-    bundle = commands.build(config)
-    task = FewShotTask(
-        bundle.corpus(config.data.train), bundle.corpus(config.data.validation), config
-    )
-    trainer = Trainer(bundle.model, task, config.train, config.seed)
+    bundle = build(config)
+    trainer = make_trainer(bundle, load_corpora(bundle, config)["train"], config)
     count = jax.local_device_count()
 
     @partial(jax.pmap, axis_name="devices")
@@ -37,7 +33,7 @@ def losses(config: ConfigDict) -> Iterator[float]:
 
     state, frozen = jax.tree.map(lambda x: np.stack([x] * count), (trainer.state, trainer.frozen))
     frozen = jax.pmap(lambda x: x)(frozen)  # Copy them to the devices once.
-    for number in range(1, config.train.steps + 1):
+    for number in range(1, trainer.config.steps + 1):
         batch = jax.tree.map(lambda x: np.stack(np.split(x, count, axis=1)), trainer.batch(number))
         state, metrics = step(state, frozen, batch)
         yield float(np.asarray(metrics["loss"])[0])

@@ -5,6 +5,7 @@ import jax
 import pytest
 
 from tests import tiny
+from tfc_jax import RelationClassifier
 from tfc_jax.main import main
 
 # The tolerances and the simulated devices are for the CPU, in child processes too.
@@ -33,13 +34,22 @@ def encoder_folder(tmp_path_factory):
     return tiny.write_encoder(tmp_path_factory.mktemp("encoder"))
 
 
-@pytest.fixture(scope="session")
-def config_flag(tmp_path_factory, encoder_folder):
-    path = tmp_path_factory.mktemp("config") / "tiny.py"
+def write_config(folder, function, encoder):
+    path = folder / "tiny.py"
     path.write_text(
-        f"from tests import tiny\nget_config = lambda: tiny.config({str(encoder_folder)!r})"
+        f"from tests import tiny\nget_config = lambda: tiny.{function}({str(encoder)!r})"
     )
     return f"--config={path}"
+
+
+@pytest.fixture(scope="session")
+def config_flag(tmp_path_factory, encoder_folder):
+    return write_config(tmp_path_factory.mktemp("config"), "config", encoder_folder)
+
+
+@pytest.fixture(scope="session")
+def marker_flag(tmp_path_factory, encoder_folder):
+    return write_config(tmp_path_factory.mktemp("config"), "marker_config", encoder_folder)
 
 
 @pytest.fixture(scope="session")
@@ -48,3 +58,16 @@ def finished_run(tmp_path_factory, config_flag):
     workdir = tmp_path_factory.mktemp("finished")
     main([config_flag, f"--workdir={workdir}"])
     return workdir
+
+
+@pytest.fixture(scope="session")
+def marker_run(tmp_path_factory, marker_flag):
+    workdir = tmp_path_factory.mktemp("markers")
+    main([marker_flag, f"--workdir={workdir}"])
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def small():
+    """Shared by the tests, each of which fits it afresh."""
+    return RelationClassifier.load("small", precision="float32")

@@ -73,7 +73,10 @@ def test_mistakes_end_in_one_message(tmp_path, argument, message):
     [
         ("def get_config(:", "SyntaxError"),
         ("config = 1", "get_config"),
-        ("import ml_collections\nget_config = ml_collections.ConfigDict", "lacks data.test"),
+        (
+            "import ml_collections\nget_config = ml_collections.ConfigDict",
+            "lacks calibration.queries",
+        ),
     ],
 )
 def test_a_broken_config_file_is_named(tmp_path, code, message):

@@ -8,8 +8,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tfc_jax.data.example import Example
-from tfc_jax.data.fewrel import read_fewrel
-from tfc_jax.data.sources import FEWREL_FILES, load_examples
+from tfc_jax.data.files import read_examples
+from tfc_jax.data.relations import Description
+from tfc_jax.data.sources import FEWREL_FILES, load_descriptions, load_examples
 from tfc_jax.data.tfds_builders import Fewrel
 from tfc_jax.errors import UserError
 
@@ -22,7 +23,7 @@ FILE = {f"P{number}": [RECORD] for number in range(20, 0, -1)}
 EXAMPLES = [Example("Lyon   on the Rhône Lyon", (0, 4), (10, 19), label) for label in FILE]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_reads_the_first_mention(tmp_path, encoding):
     path = tmp_path / "mine.json"
     path.write_text(json.dumps(FILE, ensure_ascii=False, indent=1), encoding, newline="\r\n")
@@ -32,9 +33,9 @@ def test_reads_the_first_mention(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "not valid JSON"),
+        ("", "no examples"),
         ('{"a": [],\n"b"', "line 2"),
-        ("[]", "expected an object"),
+        ("[1]", "record 1: expected an object"),
         ("{}", "no examples"),
         ('{"a": [], "a": []}', "'a' occurs twice"),
         ({"tokens": "Lyon"}, "'a', example 2: expected \"tokens\""),
@@ -52,25 +53,25 @@ def test_bad_files_name_the_place_and_the_cause(tmp_path, content, message):
         content if isinstance(content, str) else json.dumps({"a": [RECORD, RECORD | content]})
     )
     with pytest.raises(UserError, match=f"bad.json: .*{message}"):
-        read_fewrel(path)
+        read_examples(path)
 
 
 @pytest.fixture
 def served_file(tmp_path, monkeypatch):
     """Points the builder at a loopback server that holds one small split."""
-    content = json.dumps(FILE).encode()
-    (path := tmp_path / "val_wiki.json").write_bytes(content)
+    files = {}
+    for name, value in {"val_wiki": FILE, "pid2name": {"P1": ["next to", "beside"]}}.items():
+        (tmp_path / f"{name}.json").write_bytes(content := json.dumps(value).encode())
+        files[name] = len(content), hashlib.sha256(content).hexdigest()
     with ThreadingHTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
     ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setattr(Fewrel, "base_url", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setattr(
-            Fewrel, "files", {"val_wiki": (len(content), hashlib.sha256(content).hexdigest())}
-        )
+        monkeypatch.setattr(Fewrel, "files", files)
         monkeypatch.setattr("tensorflow_datasets.core.constants.DATA_DIR", str(tmp_path / "cache"))
         monkeypatch.delenv("TFC_DATA", raising=False)
-        yield path
+        yield tmp_path / "val_wiki.json"
         server.shutdown()
 
 
@@ -78,6 +79,7 @@ def test_download_keeps_the_order_and_is_cached(served_file, capsys):
     assert load_examples("val_wiki") == EXAMPLES
     served_file.unlink()
     assert load_examples("val_wiki") == EXAMPLES
+    assert load_descriptions("val_wiki")["P1"] == Description("next to", "beside")
     assert capsys.readouterr().out == ""
 
 

@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 
 from tfc_jax.data.corpus import Corpus
-from tfc_jax.data.episodes import EpisodeSampler, Setting
+from tfc_jax.data.episodes import NONE, EpisodeSampler, Setting
+from tfc_jax.data.example import Example
 from tfc_jax.data.packing import PADDING, pack, pack_rows
 from tfc_jax.errors import UserError
-from tfc_jax.reports.results import accuracy
+from tfc_jax.evaluation.trials import draw_trials, labels_of, with_strangers
+from tfc_jax.reports.results import calibration_error, share
 
 LABELS = [*"abcd" * 5, "rare"]
+CORPUS = Corpus("mine", [Example("a b", (0, 1), (2, 3), x) for x in LABELS], range(len(LABELS)), {})
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -51,16 +54,42 @@ def test_too_many_ways_is_explained():
         UserError,
         match="mine: 5-way-1-shot needs 5 relations with at least 2 examples each, but there are 4",
     ):
-        Corpus("mine", [], LABELS).sampler(Setting(5, 1, 1))
+        CORPUS.sampler(Setting(5, 1, 1))
 
 
 def test_subset_keeps_sentences_with_their_labels():
-    subset = Corpus("mine", range(len(LABELS)), LABELS).subset(2)
+    subset = CORPUS.subset(2)
     assert sorted(subset.labels) == [*"aabbccdd", "rare"]
     assert [LABELS[n] for n in subset.sentences] == subset.labels
 
 
 def test_interval_counts_episodes_not_queries():
     correct = np.repeat([[True], [False]] * 50, 7, axis=1)
-    result = accuracy("split", "setting", correct)
+    result = share("split", "setting", "accuracy", correct)
     assert (result.value, result.ci95, result.count) == (50, 9.85, 700)
+
+
+def test_holding_out_keeps_every_example_on_one_side():
+    train, held = CORPUS.hold_out()
+    assert sorted(held.labels) == [*"aabbccdd"]
+    assert sorted([*train.sentences, *held.sentences]) == list(CORPUS.sentences)
+
+
+def test_calibration_error_is_the_mean_gap_within_bins():
+    confidence = np.tile([0.9, 0.5], (10, 1))
+    correct = np.c_[np.arange(10) < 7, np.arange(10) < 6]
+    assert calibration_error("split", "setting", confidence, correct).value == (20 + 10) / 2
+
+
+def test_strangers_come_from_outside_the_episode():
+    trials = draw_trials(CORPUS, CORPUS.sampler(Setting(3, 1, 2)), 3000)
+    mixed = with_strangers(CORPUS, trials, 0.15)
+    assert (labels_of(mixed) == NONE).mean() == pytest.approx(0.15, abs=0.02)
+    for draw, relations in mixed:
+        assert [LABELS[n] for n in draw.support[:, 0]] == relations
+        for number, label in zip(draw.query, draw.labels, strict=True):
+            assert (
+                (LABELS[number] not in relations)
+                if label == NONE
+                else LABELS[number] == relations[label]
+            )

@@ -6,15 +6,15 @@ import pytest
 from flax import nnx
 
 from tests import equations, tiny
-from tfc_jax import commands
+from tfc_jax.commands.train import build
 from tfc_jax.data.episodes import Draw, EpisodeLayout
 from tfc_jax.data.packing import PADDING, pack_rows
+from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.models.cnn import CnnEncoder
 from tfc_jax.models.composition import MODES, Composition
 from tfc_jax.models.matching import align
 from tfc_jax.models.tfc import ClassMatching, Tfc, attentive_prototypes
-from tfc_jax.tasks.evaluation import EpisodeScorer
-from tfc_jax.tasks.few_shot import FewShotTask
+from tfc_jax.tasks.tfc import TfcTask
 
 
 def close(actual, expected):
@@ -46,7 +46,7 @@ def config(encoder_folder):
 
 @pytest.fixture(scope="module")
 def bundle(config):
-    bundle = commands.build(config)
+    bundle = build(config)
     randomised(bundle.model)
     return bundle
 
@@ -62,8 +62,18 @@ def corpus(bundle):
 
 
 @pytest.fixture(scope="module")
-def scorer(model, corpus):
-    return EpisodeScorer(model, corpus.sentences)
+def matcher(bundle):
+    return make_matcher(bundle)
+
+
+@pytest.fixture(scope="module")
+def encoded(matcher, corpus):
+    return matcher.encode(corpus.sentences)
+
+
+@pytest.fixture(scope="module")
+def scorer(matcher, encoded):
+    return lambda draws: matcher.episodes(encoded, draws).logits
 
 
 @pytest.fixture(scope="module")
@@ -174,6 +184,13 @@ def test_whole_model(model, states, scorer, support):
     close(scorer([episode])[0], expected)
 
 
+def test_a_fitted_support_set_is_not_changed_by_its_padding(model, states, matcher, encoded):
+    support = [[0, 1, 2], [20, PADDING, PADDING], [40, 41, PADDING]]
+    classes = [[encoded[n] for n in members if n != PADDING] for members in support]
+    scores = matcher.fit(classes, [None] * 3)([encoded[5], encoded[100]])
+    close(scores.logits, expected_logits(model, states, draw(support, [5, 100])))
+
+
 def test_answers_depend_on_the_query_and_the_support_set_alone(scorer, corpus):
     rng = np.random.default_rng(0)
     support = rng.choice(len(corpus.labels), (4, 2), replace=False)
@@ -186,7 +203,7 @@ def test_answers_depend_on_the_query_and_the_support_set_alone(scorer, corpus):
 
 
 def test_loss(model, corpus, words, states, config):
-    task = FewShotTask(corpus, corpus, config)
+    task = TfcTask(corpus, config)
     members, episode = task.draw(np.random.default_rng(0))
     metrics = nnx.jit(task.loss)(model, task.sample(np.random.default_rng(0)), jax.random.key(0))
     logits = expected_logits(model, [states[member] for member in members], episode)

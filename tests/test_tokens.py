@@ -64,6 +64,7 @@ def test_cropping_keeps_both_entities_and_their_nearest_words(tokenizer):
         _, whole = tokenize(tokenizer, text, head, tail, 10_000)
         _, cropped = tokenize(tokenizer, text, head, tail, 40)
         assert len(cropped) == 40
+        whole[:, 2:], cropped[:, 2:] = whole[:, 2:].clip(-40, 40), cropped[:, 2:].clip(-40, 40)
         near = [s[np.abs(s[:, 2:]).min(axis=1) <= 1].tolist() for s in (whole, cropped)]
         assert near[0] == near[1]
         assert cropped[[0, -1]].tolist() == whole[[0, -1]].tolist()

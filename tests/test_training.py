@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import signal
 import time
 
 import jax.numpy as jnp
@@ -12,12 +13,16 @@ from flax import nnx
 from safetensors.numpy import load_file
 
 from tests import tiny
-from tfc_jax import bundle, commands
+from tfc_jax import bundle, devices
+from tfc_jax.commands.evaluate import evaluate_model, evaluate_run
+from tfc_jax.commands.train import build, train
 from tfc_jax.config import load_config
 from tfc_jax.errors import UserError
+from tfc_jax.evaluation.encoded import EncodedCorpus
+from tfc_jax.evaluation.episodic import Evaluation
+from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.main import main
-from tfc_jax.tasks.evaluation import Evaluation
-from tfc_jax.training import devices, loop
+from tfc_jax.training import loop
 from tfc_jax.training.checkpoints import Checkpoints
 from tfc_jax.training.step import Trainer
 from tfc_jax.workdir import Workdir
@@ -69,8 +74,8 @@ def test_a_saved_model_scores_a_file_as_its_checkpoint_does(run, tmp_path, monke
     record = json.loads((run / "config.json").read_text())
     record["config"]["evaluation"].update(settings=[[5, 1]], queries=10_000)
     (run / "config.json").write_text(json.dumps(record))
-    [from_checkpoint] = commands.evaluate_run(Workdir(run), str(path))
-    assert commands.evaluate_model(run / "model", str(path)) == [from_checkpoint]
+    [from_checkpoint] = evaluate_run(Workdir(run), str(path), None)
+    assert evaluate_model(str(run / "model"), str(path), None) == [from_checkpoint]
     assert (from_checkpoint.split, from_checkpoint.count) == ("mine", 10_000)
 
 
@@ -137,13 +142,13 @@ def test_damaged_and_newer_files_are_refused(run):
         path.write_bytes(b"")
     with pytest.raises(SystemExit, match="checkpoint cannot be read"):
         main(["eval", f"--workdir={run}"])
-    evaluate_model = ["eval", f"--model={run / 'model'}", "--data=demo_val"]
+    command = ["eval", f"--model={run / 'model'}", "--data=demo_val"]
     (run / "model" / "model.safetensors").write_bytes(b"")
     with pytest.raises(SystemExit, match="missing or damaged"):
-        main(evaluate_model)
+        main(command)
     (run / "model" / "model.json").write_text('{"format": 99}')
     with pytest.raises(SystemExit, match="format 99"):
-        main(evaluate_model)
+        main(command)
 
 
 class Line:
@@ -170,7 +175,9 @@ def train_line(task, folder, **settings):
     config.update({"batch_size": 1, "validate_every": 2} | settings)
     model = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
     with Checkpoints(folder / "checkpoints") as checkpoints:
-        loop.train(Trainer(model, task, config, seed=0), checkpoints, folder / "tensorboard")
+        loop.train(
+            Trainer(model, task, config, seed=0), task.validate, checkpoints, folder / "tensorboard"
+        )
         loop.restore_best(model, checkpoints)
     return float(model.kernel[0, 0])
 
@@ -186,6 +193,21 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path)
     with pytest.raises(UserError, match=r"step 4: not finite.*loss.*checkpoint of step 3 is kept"):
         train_line(Line([1.0], broken_item=4), tmp_path)
     assert tiny.saved_steps(tmp_path) == [2, 3]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_saves_the_step_and_stops(tmp_path, number):
+    class Interrupted(Line):
+        def sample(self, rng):
+            if self.items == 3:  # while step 3 is under way
+                signal.raise_signal(number)
+            return super().sample(rng)
+
+    handler = signal.getsignal(number)
+    with pytest.raises(KeyboardInterrupt):
+        train_line(Interrupted([1.0]), tmp_path, save_every=100)
+    assert tiny.saved_steps(tmp_path) == [2, 3]
+    assert signal.getsignal(number) == handler
 
 
 def test_accumulation_changes_nothing(tmp_path):
@@ -213,7 +235,10 @@ def test_precision_follows_the_cpu(monkeypatch, native, precision):
 
 def test_the_demo_learns(tmp_path):
     config = load_config("demo", {"evaluation.settings": "((5, 1),)", "evaluation.queries": "1500"})
-    untrained = commands.build(config)
-    [before] = Evaluation(untrained.corpus("demo_val"), config.evaluation)(untrained.model)
-    [after] = commands.train(config, Workdir(tmp_path))
+    untrained = build(config)
+    encoded = EncodedCorpus(
+        untrained.corpus("demo_val"), make_matcher(untrained), untrained.tokenize
+    )
+    [before] = Evaluation(encoded.corpus, config.evaluation)(encoded, {})
+    [after] = train(config, Workdir(tmp_path))
     assert after.value - after.ci95 > before.value + before.ci95

@@ -10,7 +10,7 @@ from pathlib import Path
 from safetensors.numpy import load_file, save_file
 from tensorboardX.proto.event_pb2 import Event
 
-from tfc_jax.configs import demo
+from tfc_jax.configs import demo, fewrel_plus
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
@@ -41,7 +41,19 @@ def config(encoder):
     config.train.update(steps=STEPS, batch_size=3, save_every=1, validate_every=3)
     config.validation.update(settings=((3, 1),), queries=60)
     config.evaluation.update(settings=((3, 1),), queries=60)
+    config.calibration.update(settings=((3, 1),), queries=60)
     return config
+
+
+def marker_config(encoder):
+    markers, paper = fewrel_plus.get_config(), config(encoder)
+    markers.update(precision="float32", data=paper.data.to_dict(), validation=paper.validation)
+    markers.model.update(encoder=encoder, lora_rank=2, max_length=20)
+    markers.episode.update(max_ways=3, negatives=2)
+    markers.train.update(steps=4, batch_size=3, validate_every=4)
+    markers.calibration.update(settings=((1, 2), (3, 0), (3, 1)), queries=60)
+    markers.evaluation.update(settings=((3, 1),), queries=60)
+    return markers
 
 
 def start(*arguments, **environment):

@@ -1,6 +1,7 @@
 """A model together with its tokenizer and settings: how it is built, saved and loaded."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -13,19 +14,29 @@ from tokenizers import Tokenizer
 
 from tfc_jax import storage
 from tfc_jax.data.corpus import Corpus
-from tfc_jax.data.sources import load_examples
+from tfc_jax.data.records import key
+from tfc_jax.data.relations import Description, read_descriptions
+from tfc_jax.data.sources import load_descriptions, load_examples
 from tfc_jax.data.tokens import EntityTokenizer
-from tfc_jax.errors import UserError
+from tfc_jax.errors import UserError, at
+from tfc_jax.models.markers import MarkerModel
 from tfc_jax.models.tfc import Tfc
 from tfc_jax.pretrained import Encoder
 
+Arrays = dict[str, np.ndarray]
 
-@dataclass(frozen=True)
+_FITTED = "fitted."
+
+
+@dataclass
 class Bundle:
-    model: Tfc
+    model: Tfc | MarkerModel
     tokenize: EntityTokenizer
     encoder: Encoder
     config: ConfigDict  # the `model` section
+    # What is fitted once the steps are over: the whitening and the calibration.
+    fitted: Arrays = field(default_factory=dict)
+    step: int = 0
 
     @classmethod
     def build(
@@ -34,59 +45,108 @@ class Bundle:
         encoder: Encoder,
         tokenizer: Tokenizer,
         precision: str,
-        seed: int = 0,
+        seed: int | None = 0,
+        weights: Arrays | None = None,
     ) -> Self:
-        """The pretrained encoder under a new head."""
+        """The pretrained encoder, or one with the given `weights`, under a new head.
+
+        With no `seed`, its weights are to be replaced, so less time goes into drawing them.
+        """
         if config.max_length > encoder.max_length:
             raise UserError(
                 f"model.max_length is {config.max_length}, "
                 f"but {encoder.name} takes at most {encoder.max_length} tokens"
             )
-        rngs = nnx.Rngs(seed)
-        model = Tfc(encoder.load(config.lora_rank, precision, rngs), **config.head, rngs=rngs)
+        rngs = None if seed is None and config.kind == "markers" else nnx.Rngs(seed or 0)
+        make = partial(encoder.build, weights) if weights else encoder.load
+        bert = make(config.lora_rank, precision, rngs)
+        model = (
+            Tfc(bert, **config.head, rngs=rngs)
+            if rngs is not None and config.kind == "tfc"
+            else MarkerModel(bert)
+        )
         return cls(model, EntityTokenizer(tokenizer, config.max_length), encoder, config)
 
-    def corpus(self, source: str) -> Corpus:
-        """Reads and tokenises a split or a FewRel file."""
+    def corpus(self, source: str, descriptions: str | Path | None = None) -> Corpus:
+        """Reads and tokenises a split or a file. A label with no description is its name."""
         examples = load_examples(source)
-        try:
-            sentences = self.tokenize(examples)
-        except UserError as error:
-            raise UserError(f"{source}: {error}") from None
-        return Corpus(Path(source).stem, sentences, [example.label for example in examples])
+        known = load_descriptions(source) if self.config.kind == "markers" else {}
+        known |= read_descriptions(Path(descriptions)) if descriptions else {}
+        known = {key(label): description for label, description in known.items()}
+        labels = sorted({example.label for example in examples if example.label is not None})
+        about = {label: known.get(key(label)) or Description.of(label) for label in labels}
+        with at(source):
+            return Corpus(Path(source).stem, examples, self.tokenize(examples), about)
 
-    def save(self, folder: Path) -> None:
-        """Writes the trained weights. Frozen ones stay with the encoder, at its pinned revision."""
-        folder.mkdir(parents=True, exist_ok=True)
-        weights = {name: np.asarray(param[...]) for name, param in self._params().items()}
-        storage.write_file(folder / "model.safetensors", safetensors.numpy.save(weights))
-        storage.write_file(folder / "tokenizer.json", self.tokenize.tokenizer.to_str().encode())
-        storage.write_record(
-            folder / "model.json", {"model": self.config.to_dict(), "encoder": asdict(self.encoder)}
-        )
+    def weights(self) -> Arrays:
+        """The trained weights, as they are saved. Frozen ones stay with the encoder."""
+        return {
+            name: np.asarray(param[...]).astype(self.config.saved_as)
+            for name, param in self._params().items()
+        }
+
+    def assign(self, weights: Arrays) -> None:
+        params = self._params()
+        for name in params.keys() & weights.keys():
+            params[name].set_value(jax.device_put(weights[name].astype(np.float32)))
+
+    def files(self) -> dict[str, bytes]:
+        """The content of a model's folder."""
+        arrays = self.weights() | {_FITTED + name: value for name, value in self.fitted.items()}
+        record = {
+            "model": self.config.to_dict(),
+            "encoder": asdict(self.encoder),
+            "step": self.step,
+        }
+        return {
+            "model.safetensors": safetensors.numpy.save(
+                {name: np.ascontiguousarray(value) for name, value in arrays.items()}
+            ),
+            "tokenizer.json": self.tokenize.tokenizer.to_str().encode(),
+            "model.json": storage.record_bytes(record),
+        }
 
     @classmethod
     def load(cls, folder: Path, precision: str) -> Self:
-        record = storage.read_record(folder / "model.json")
-        try:
-            tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-            weights = safetensors.numpy.load_file(folder / "model.safetensors")
-        except Exception as error:  # tokenizers raises nothing more specific.
-            raise UserError(
-                f"{folder}: the model's files are missing or damaged: {error}"
-            ) from None
-        bundle = cls.build(
-            ConfigDict(record["model"]), Encoder(**record["encoder"]), tokenizer, precision
-        )
-        params = bundle._params()
-        if {name: p.shape for name, p in params.items()} != {
-            name: w.shape for name, w in weights.items()
-        }:
+        saved = SavedModel.read(folder)
+        bundle = cls.build(saved.config, saved.encoder, saved.tokenizer, precision, seed=None)
+        shapes = {name: param.shape for name, param in bundle._params().items()}
+        if shapes != {name: weight.shape for name, weight in saved.weights.items()}:
             raise UserError(f"{folder}: the weights in model.safetensors do not fit model.json")
-        for name, param in params.items():
-            param[...] = jax.numpy.asarray(weights[name])
+        bundle.assign(saved.weights)
+        bundle.fitted, bundle.step = saved.fitted, saved.step
         return bundle
 
     def _params(self) -> dict[str, nnx.Param]:
         params = nnx.to_flat_state(nnx.state(self.model, nnx.Param))
         return {".".join(map(str, path)): param for path, param in params}
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """The content of a model's folder, read without loading its encoder."""
+
+    config: ConfigDict
+    encoder: Encoder
+    tokenizer: Tokenizer
+    weights: Arrays
+    fitted: Arrays
+    step: int
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        record = storage.read_record(folder / "model.json")
+        try:
+            arrays = safetensors.numpy.load_file(folder / "model.safetensors")
+            return cls(
+                ConfigDict(record["model"]),
+                Encoder(**record["encoder"]),
+                Tokenizer.from_file(str(folder / "tokenizer.json")),
+                {n: a for n, a in arrays.items() if not n.startswith(_FITTED)},
+                {n.removeprefix(_FITTED): a for n, a in arrays.items() if n.startswith(_FITTED)},
+                record["step"],
+            )
+        except Exception as error:  # tokenizers raises nothing more specific.
+            raise UserError(
+                f"{folder}: the model's files are missing or damaged: {error}"
+            ) from None

@@ -12,8 +12,11 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from tfc_jax.configs import fewrel
-from tfc_jax.data.sources import locate
+from tfc_jax import storage
+from tfc_jax.bundle import SavedModel
+from tfc_jax.configs import fewrel, fewrel_plus
+from tfc_jax.data.sources import SPLITS, locate
+from tfc_jax.devices import PRECISIONS
 from tfc_jax.errors import UserError
 from tfc_jax.models.composition import MODES
 
@@ -26,13 +29,20 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
     try:
         get_config = runpy.run_path(str(path))["get_config"]
         config = get_config(variant) if variant else get_config()
-        missing = _keys(fewrel.get_config()) - _keys(config)
+        missing = _keys(template(config.get("model", {}).get("kind"))) - _keys(config)
     except Exception as error:  # The file is the user's own code.
         raise UserError(f"{path}: could not get a config from get_config(): {error!r}") from None
     if missing:
         raise UserError(f"{path}: the config lacks {', '.join(sorted(missing))}")
     for key, text in overrides.items():
         _override(config, key, text)
+    if config.init_from is not None:
+        _inherit(config, overrides)
+    if config.model.kind == "markers" and config.data.train not in SPLITS:
+        # FewRel says little about a user's own relations, so part of their file validates.
+        for role in ("validation", "transfer", "test"):
+            if config.data[role] in SPLITS and f"data.{role}" not in overrides:
+                config.data[role] = None
     _check(config)
     for key, source in config.data.items():
         if source is not None:
@@ -40,6 +50,25 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
     if (folder := Path(config.model.encoder).expanduser()).is_dir():
         config.model.encoder = str(folder.resolve())
     return config
+
+
+def template(kind: str) -> ConfigDict:
+    """The shipped config for a kind of model."""
+    return (fewrel_plus if kind == "markers" else fewrel).get_config()
+
+
+def _inherit(config: ConfigDict, overrides: Mapping[str, str]) -> None:
+    """Takes the encoder of the model to start from, and its head if that is of the same kind."""
+    folder = storage.model_folder(config.init_from)
+    if config.init_from not in storage.BUNDLED:
+        config.init_from = str(folder.resolve())
+    saved = SavedModel.read(folder).config
+    for name in ["encoder", "lora_rank", *["head"] * (saved.kind == config.model.kind)]:
+        if config.model[name] != saved[name] and any(
+            k.startswith(f"model.{name}") for k in overrides
+        ):
+            raise UserError(f"model.{name} comes from init_from, so it cannot be changed")
+        config.model[name] = saved[name]
 
 
 def default_workdir(name: str, overrides: Mapping[str, str]) -> Path:
@@ -81,6 +110,8 @@ def _keys(config: ConfigDict) -> set[str]:
 
 def _override(config: ConfigDict, key: str, text: str) -> None:
     keys = _keys(config)
+    if key == "model.kind":
+        raise UserError("model.kind comes with the config: choose fewrel or fewrel_plus")
     if key not in keys:
         close = difflib.get_close_matches(key, keys, n=1)
         raise UserError(
@@ -108,24 +139,34 @@ def _one_of(*choices: str) -> Rule:
     return choices.__contains__, f"one of {', '.join(choices)}"
 
 
-def _are_settings(value: Any) -> bool:
-    return bool(value) and all(
-        isinstance(pair, tuple | list)
-        and list(map(type, pair)) == [int, int]
-        and pair[0] > 1
-        and pair[1] > 0
-        for pair in value
+def _settings(ways: int, shots: int) -> Rule:
+    def valid(pair: Any) -> bool:
+        is_pair = isinstance(pair, tuple | list) and list(map(type, pair)) == [int, int]
+        return is_pair and pair[0] >= ways and pair[1] >= shots
+
+    return (
+        lambda value: bool(value) and all(map(valid, value)),
+        f"(ways, shots) pairs of at least ({ways}, {shots}), such as ((5, 1),)",
     )
 
 
 _FRACTION: Rule = (lambda value: 0 <= value < 1, "at least 0 and below 1")
 _POSITIVE: Rule = (lambda value: 0 < value < math.inf, "above 0")
-# By a field's last name. Any other number must be positive.
+_OPTIONAL = ("init_from", "data.validation", "data.transfer", "data.test", "data.descriptions")
+# By a field's name or its last part. Any other number must be positive.
 _RULES: dict[str, Rule] = {
     "composition": _one_of(*MODES),
-    "precision": _one_of("auto", "float32", "bfloat16"),
-    "settings": (_are_settings, "(ways, shots) pairs with at least 2 ways, such as ((5, 1),)"),
-    "ways": _at_least(2),
+    "precision": _one_of(*PRECISIONS),
+    "kind": _one_of("tfc", "markers"),
+    "saved_as": _one_of("float32", "float16"),
+    "settings": _settings(2, 1),
+    "calibration.settings": _settings(1, 0),
+    "none_rates": (
+        lambda rates: all(isinstance(rate, float) and 0 < rate < 1 for rate in rates),
+        "shares between 0 and 1, such as (0.5,)",
+    ),
+    **dict.fromkeys(["ways", "max_ways"], _at_least(2)),
+    "negatives": _at_least(0),
     "max_length": _at_least(8),
     **dict.fromkeys(["dropout", "warmup"], _FRACTION),
     **dict.fromkeys(
@@ -137,10 +178,13 @@ _RULES: dict[str, Rule] = {
 
 def _check(config: ConfigDict) -> None:
     for key, value in flatten(config.to_dict()):
-        if value is None and key != "data.test":
+        if value is None and key not in _OPTIONAL:
             raise UserError(f"{key} cannot be None")
         default = _POSITIVE if isinstance(value, int | float) else None
-        if (rule := _RULES.get(key.rpartition(".")[2], default)) and not rule[0](value):
+        rule = _RULES.get(key) or _RULES.get(key.rpartition(".")[2], default)
+        if rule and not rule[0](value):
             raise UserError(f"{key} is {value!r}, but must be {rule[1]}")
+    if config.model.kind == "markers" and config.episode.shots < 2:
+        raise UserError("episode.shots must be at least 2, for sentences to support one another")
     if config.train.accumulate > config.train.batch_size:
         raise UserError("train.accumulate splits a batch, so it cannot exceed train.batch_size")

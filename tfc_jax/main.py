@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import logging
+import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -33,16 +35,36 @@ def parse(arguments: Sequence[str]) -> Arguments:
     train.add_argument(
         "--config",
         required=True,
-        help="a file, or demo, fewrel or fewrel2; add :VARIANT for a variant",
+        help="a file, or demo, fewrel, fewrel2 or fewrel_plus; add :VARIANT for a variant",
     )
     train.add_argument("--workdir", type=_path, help="the run's folder (default: under runs/)")
     evaluate = commands.add_parser(
-        "eval", help="score a trained model on episodes", allow_abbrev=False
+        "eval",
+        help="score a model on episodes, or find how good your examples are",
+        allow_abbrev=False,
     )
-    source = evaluate.add_mutually_exclusive_group(required=True)
-    source.add_argument("--workdir", type=_path, help="a run; its best checkpoint is scored")
-    source.add_argument("--model", type=_path, help="a saved model, such as a run's model/ folder")
-    evaluate.add_argument("--data", help="a FewRel-format file, or a split such as val_pubmed")
+    evaluate.add_argument("--workdir", type=_path, help="a run; its best checkpoint is scored")
+    evaluate.add_argument("--data", help="a labelled file, or a split such as val_pubmed")
+    predict = commands.add_parser(
+        "predict", help="label the sentences of a file", allow_abbrev=False
+    )
+    predict.add_argument("input", type=_path, help="a file, or - for standard input")
+    for command in (evaluate, predict):
+        command.add_argument("--examples", type=_path, help="labelled sentences of your relations")
+        command.add_argument("--descriptions", type=_path, help="labels with their descriptions")
+        command.add_argument("--model", help="base (the default), small, or a folder")
+    predict.add_argument(
+        "--output", type=_path, help="a .csv, .tsv, .json or .jsonl file (default: standard output)"
+    )
+    predict.add_argument(
+        "--no-abstain", dest="abstain", action="store_false", help="always name a relation"
+    )
+    predict.add_argument(
+        "--threshold", type=float, help="name a relation only when it is this likely"
+    )
+    predict.add_argument(
+        "--nearest", type=int, default=0, metavar="N", help="add the N most similar examples"
+    )
 
     if not arguments:
         arguments = ["--help"]
@@ -51,8 +73,13 @@ def parse(arguments: Sequence[str]) -> Arguments:
     for key in {a.partition("=")[0] for a in arguments if a.startswith("--config.")}:
         train.add_argument(key, dest=key, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
-    if options.command == "eval" and options.model and not options.data:
-        evaluate.error("--model needs --data")
+    if options.command == "eval":
+        if options.workdir and (options.model or options.examples):
+            evaluate.error("--workdir is for episodes; with --examples, pass the run as --model")
+        if not (options.workdir or options.data or options.examples):
+            evaluate.error("give --data, --examples or --workdir")
+    if options.command != "train":
+        options.model = options.model or "base"
     overrides = {
         k.removeprefix("--config."): v
         for k, v in vars(options).items()
@@ -62,29 +89,47 @@ def parse(arguments: Sequence[str]) -> Arguments:
 
 
 def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
-    # Imported late, so that --help and usage errors need not wait for JAX.
-    import jax
+    # Each command imports only what it needs, so that it starts quickly.
+    from tfc_jax import devices
 
-    from tfc_jax.training.devices import connect_hosts
+    devices.connect_hosts()
+    devices.cache_compilations()
+    if options.command == "predict":
+        from tfc_jax.commands.predict import predict
 
-    connect_hosts()
+        predict(**{name: value for name, value in vars(options).items() if name != "command"})
+        return
+    report = _train(options, overrides) if options.command == "train" else _evaluate(options)
+    if devices.is_lead():
+        encoding = sys.stdout.encoding or "utf-8"
+        print(report.encode(encoding, "backslashreplace").decode(encoding))
 
-    from tfc_jax import commands
+
+def _train(options: argparse.Namespace, overrides: dict[str, str]) -> str:
+    from tfc_jax.commands.train import train
     from tfc_jax.config import default_workdir, load_config
     from tfc_jax.reports.results import table
     from tfc_jax.workdir import Workdir
 
-    if options.command == "train":
-        config = load_config(options.config, overrides)
-        results = commands.train(
-            config, Workdir(options.workdir or default_workdir(options.config, overrides))
-        )
-    elif options.workdir:
-        results = commands.evaluate_run(Workdir(options.workdir), options.data)
-    else:
-        results = commands.evaluate_model(options.model, options.data)
-    if jax.process_index() == 0:
-        print(table(results))
+    config = load_config(options.config, overrides)
+    return table(
+        train(config, Workdir(options.workdir or default_workdir(options.config, overrides)))
+    )
+
+
+def _evaluate(options: argparse.Namespace) -> str:
+    if options.examples:
+        from tfc_jax.commands.assess import assess
+
+        return assess(options.model, options.examples, options.descriptions, options.data)
+
+    from tfc_jax.commands.evaluate import evaluate_model, evaluate_run
+    from tfc_jax.reports.results import table
+    from tfc_jax.workdir import Workdir
+
+    if options.workdir:
+        return table(evaluate_run(Workdir(options.workdir), options.data, options.descriptions))
+    return table(evaluate_model(options.model, options.data, options.descriptions))
 
 
 @contextlib.contextmanager
@@ -94,6 +139,9 @@ def command_line() -> Iterator[None]:
     logging.getLogger("tfc_jax").setLevel(logging.INFO)
     try:
         yield
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except (UserError, OSError) as error:
         sys.exit(f"tfc: {error}")
     except KeyboardInterrupt:
@@ -101,6 +149,7 @@ def command_line() -> Iterator[None]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up, too
     with command_line():
         run(*parse(sys.argv[1:] if arguments is None else arguments))
 

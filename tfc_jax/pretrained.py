@@ -31,7 +31,7 @@ class Encoder:
     first_position: int
     max_length: int
 
-    def load(self, lora_rank: int, dtype: DTypeLike, rngs: nnx.Rngs) -> Bert:
+    def load(self, lora_rank: int, dtype: DTypeLike, rngs: nnx.Rngs | None) -> Bert:
         path = _file(self.name, "model.safetensors", self.revision)
         try:
             return self.build(load_file(path), lora_rank, dtype, rngs)
@@ -41,7 +41,11 @@ class Encoder:
             raise UserError(f"{path}: the weight {error} is missing") from None
 
     def build(
-        self, weights: dict[str, np.ndarray], lora_rank: int, dtype: DTypeLike, rngs: nnx.Rngs
+        self,
+        weights: dict[str, np.ndarray],
+        lora_rank: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs | None,
     ) -> Bert:
         return Bert(
             {_plain_name(name): weight for name, weight in weights.items()},
@@ -101,8 +105,13 @@ def _file(name: str, filename: str, revision: str | None) -> Path:
         if not (path := Path(name, filename)).is_file():
             raise UserError(f"the encoder's folder {name} has no {filename}")
         return path
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+    # A pinned file never changes, so a cached one needs no network.
+    if revision and isinstance(
+        cached := try_to_load_from_cache(name, filename, revision=revision), str
+    ):
+        return Path(cached)
     try:
         return Path(hf_hub_download(name, filename, revision=revision))
     except Exception as error:  # The client's errors have no common base.

@@ -27,6 +27,10 @@ class Workdir:
         return self.path / "checkpoints"
 
     @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
     def record_file(self) -> Path:
         return self.path / "config.json"
 

@@ -15,8 +15,17 @@ def get_config(variant: str = "combine") -> ConfigDict:
         {
             "seed": 0,
             "precision": "auto",
-            "data": {"train": "train_wiki", "validation": "val_wiki", "test": placeholder(str)},
+            "init_from": placeholder(str),
+            "data": {
+                "train": "train_wiki",
+                "validation": "val_wiki",
+                "transfer": placeholder(str),
+                "test": placeholder(str),
+                "descriptions": placeholder(str),
+            },
             "model": {
+                "kind": "tfc",
+                "saved_as": "float32",
                 "encoder": "google-bert/bert-base-uncased",
                 "lora_rank": 16,
                 "max_length": 128,
@@ -33,6 +42,7 @@ def get_config(variant: str = "combine") -> ConfigDict:
             "episode": {"ways": 10, "shots": 1, "queries": 2},
             "train": {
                 "steps": 440,
+                "max_passes": 20,
                 "batch_size": 1,
                 "accumulate": 1,
                 "embedder_rate": 1e-3,
@@ -50,10 +60,13 @@ def get_config(variant: str = "combine") -> ConfigDict:
                 "queries_per_class": 1,
                 "examples_per_relation": 25,
             },
+            "calibration": {"settings": ((2, 5), (5, 1)), "queries": 500},
             "evaluation": {
                 "settings": ((5, 1), (5, 5), (10, 1), (10, 5)),
                 "queries": 10_000,
                 "queries_per_class": 1,
+                "none_rates": (),
+                "transfer_examples_per_relation": 100,
             },
         }
     )

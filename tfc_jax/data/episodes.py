@@ -14,10 +14,13 @@ from tfc_jax.data.packing import (
     Spans,
     lay_out,
     pack,
+    power_of_two,
     round_up,
     smallest_shape,
 )
 from tfc_jax.errors import UserError
+
+NONE = -1  # the label of a query that belongs to none of its episode's classes
 
 
 class Setting(NamedTuple):
@@ -46,10 +49,11 @@ class Draw(NamedTuple):
 class EpisodeSampler:
     """Draws from the relations that have enough examples for the setting."""
 
-    def __init__(self, labels: Sequence[str], setting: Setting) -> None:
+    def __init__(self, labels: Sequence[str | None], setting: Setting) -> None:
         members = defaultdict(list)
         for number, label in enumerate(labels):
-            members[label].append(number)
+            if label is not None:
+                members[label].append(number)
         needed = setting.shots + setting.queries
         self.setting = setting
         self.classes = [np.array(m) for _, m in sorted(members.items()) if len(m) >= needed]
@@ -60,9 +64,10 @@ class EpisodeSampler:
                 f"but there are {len(self.classes)}"
             )
 
-    def __call__(self, rng: np.random.Generator) -> Draw:
+    def __call__(self, rng: np.random.Generator, classes: Sequence[int] = ()) -> Draw:
+        """The `classes` are places in `self.classes`, and by default are drawn too."""
         ways, shots, queries = self.setting
-        classes = rng.choice(len(self.classes), ways, replace=False)
+        classes = classes or rng.choice(len(self.classes), ways, replace=False).tolist()
         drawn = np.array(
             [rng.choice(self.classes[c], shots + queries, replace=False) for c in classes]
         )
@@ -93,15 +98,26 @@ class SideShape(NamedTuple):
 class EpisodeLayout:
     """Array shapes that many episodes share, so that one compilation serves them all."""
 
-    def __init__(self, draws: Sequence[Draw], lengths: Lengths, coverage: float = 1.0) -> None:
-        """With `coverage` below 1 the shapes are tighter, and some draws do not fit."""
+    def __init__(
+        self, draws: Sequence[Draw], lengths: Lengths, coverage: float = 1.0, coarse: bool = False
+    ) -> None:
+        """With `coverage` below 1 the shapes are tighter, and some draws do not fit.
+
+        `coarse` shapes are powers of two, so that other draws are likely to share them too.
+        """
         self._shapes = []
         for side in zip(*map(_grouped, draws), strict=True):
             sizes = [_lengths(groups, lengths) for groups in side]
             longest = int(lengths.max())
-            rows, width = smallest_shape([size.ravel() for size in sizes], longest, coverage)
             group_length = max(longest, *(int(size.sum(axis=1).max()) for size in sizes))
-            self._shapes.append(SideShape(rows, width, round_up(group_length)))
+            if coarse:
+                width = power_of_two(max(longest, 64))
+                rows = max(len(pack(size.ravel(), width)) for size in sizes)
+                shape = SideShape(power_of_two(rows), width, power_of_two(max(group_length, 64)))
+            else:
+                rows, width = smallest_shape([size.ravel() for size in sizes], longest, coverage)
+                shape = SideShape(rows, width, round_up(group_length))
+            self._shapes.append(shape)
 
     def fits(self, draw: Draw, lengths: Lengths) -> bool:
         sizes = [_lengths(groups, lengths) for groups in _grouped(draw)]

@@ -64,6 +64,11 @@ def round_up(size: int, multiple: int = 8) -> int:
     return -(-size // multiple) * multiple
 
 
+def power_of_two(size: int) -> int:
+    """The least that is not below `size`."""
+    return 1 << (size - 1).bit_length()
+
+
 def lay_out(
     lengths: Lengths, rows: Sequence[Sequence[int]], shape: tuple[int, int]
 ) -> tuple[Grid, Grid]:

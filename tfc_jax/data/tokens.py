@@ -1,6 +1,6 @@
 """Turns examples into token arrays, with markers around the entities."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from unicodedata import normalize
 
@@ -13,10 +13,12 @@ from tfc_jax.errors import UserError
 
 # Columns: vocabulary id, role, distance to the head, distance to the tail.
 Sentence = Int[np.ndarray, "length 4"]
+Pieces = list[tuple[str, int]]  # parts of a text, each with its role
 
 # A role tells a marker from a literal "@" or "#". Nested entities' tokens are HEAD + TAIL.
 PLAIN, HEAD, TAIL, BOTH, OPEN_HEAD, CLOSE_HEAD, OPEN_TAIL, CLOSE_TAIL = range(8)
 NUM_ROLES = 8
+DESCRIPTION_LENGTH = 40  # tokens
 _MARKERS = {OPEN_HEAD: "@", CLOSE_HEAD: "@", OPEN_TAIL: "#", CLOSE_TAIL: "#"}
 
 
@@ -32,20 +34,34 @@ class EntityTokenizer:
         self._first, self._last = tokenizer.encode("").ids
 
     def __call__(self, examples: Sequence[Example]) -> list[Sentence]:
-        marked = [_mark(example) for example in examples]
+        marked = self._encode([_mark(example, self.max_length) for example in examples])
+        return [
+            self._crop(_with_distances(ids, roles), example)
+            for (ids, roles), example in zip(marked, examples, strict=True)
+        ]
+
+    def describe(self, name: str, description: str = "") -> Sentence:
+        """A relation's text, as `[CLS] @ name # : description [SEP]`. The name is both entities."""
+        limit = min(DESCRIPTION_LENGTH, self.max_length)
+        pieces = [("@", OPEN_HEAD), (name or description, BOTH), ("#", OPEN_TAIL)]
+        if name and description:
+            pieces.append((f": {description}", PLAIN))
+        [(ids, roles)] = self._encode([pieces])
+        sentence = np.zeros((len(ids), 4), np.int32)
+        sentence[:, :2] = np.transpose([ids, roles])
+        return np.concatenate([sentence[:-1][: limit - 1], sentence[-1:]])
+
+    def _encode(self, marked: Sequence[Pieces]) -> Iterator[tuple[list[int], list[int]]]:
         # The space makes byte-level vocabularies treat each piece as the start of a word.
         texts = [" " + normalize("NFC", text) for pieces in marked for text, _ in pieces]
         encodings = iter(self.tokenizer.encode_batch_fast(texts, add_special_tokens=False))
-        sentences = []
-        for example, pieces in zip(examples, marked, strict=True):
+        for pieces in marked:
             ids, roles = [self._first], [PLAIN]
             for _, role in pieces:
                 piece = next(encodings).ids
                 ids += piece
                 roles += [role] * len(piece)
-            sentence = _with_distances([*ids, self._last], [*roles, PLAIN])
-            sentences.append(self._crop(sentence, example))
-        return sentences
+            yield [*ids, self._last], [*roles, PLAIN]
 
     def _crop(self, sentence: Sentence, example: Example) -> Sentence:
         """Drops the tokens that are farthest from both entities."""
@@ -56,13 +72,13 @@ class EntityTokenizer:
         if (needed := np.sum(distance == 0)) > self.max_length:
             raise UserError(
                 f"the entities of {example.text[:60]!r}… take {needed} tokens with their markers, "
-                f"but model.max_length is {self.max_length}"
+                f"but the model's max_length is {self.max_length}"
             )
         return sentence[np.sort(np.argsort(distance, kind="stable")[: self.max_length])]
 
 
-def _mark(example: Example) -> list[tuple[str, int]]:
-    """The text cut at the entities' edges, with the markers put in: (piece, role) pairs."""
+def _mark(example: Example, max_length: int) -> Pieces:
+    """The text cut at the entities' edges, with the markers put in."""
     text, head, tail = example.text, example.head, example.tail
     edges = [
         (head[1], CLOSE_HEAD),
@@ -73,9 +89,10 @@ def _mark(example: Example) -> list[tuple[str, int]]:
     edges.sort(key=lambda edge: edge[0])  # Stable: an entity closes before its neighbour opens.
     pieces = []
     for (start, _), (end, marker) in pairwise([(0, PLAIN), *edges, (len(text), PLAIN)]):
-        if words := " ".join(text[start:end].split()):
+        if words := text[start:end].split():
             role = HEAD * (head[0] <= start < head[1]) + TAIL * (tail[0] <= start < tail[1])
-            pieces.append((words, role))
+            del words[max_length:-max_length]  # They would be cropped, so spare the tokenizer.
+            pieces.append((" ".join(words), role))
         if marker != PLAIN:
             pieces.append((_MARKERS[marker], marker))
     return pieces

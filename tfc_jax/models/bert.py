@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from tfc_jax.data.packing import Rows
 from tfc_jax.data.tokens import NUM_ROLES
-from tfc_jax.models.linear import PretrainedLinear, pretrained_weight
+from tfc_jax.models.linear import PretrainedLinear, pretrained_weight, zeros
 
 States = Float[Array, "rows width features"]
 
@@ -46,7 +46,9 @@ class BertLayer(nnx.Module):
         self.contract = linear(f"{prefix}.output.dense")
         self.output_norm = norm(f"{prefix}.output.LayerNorm")
 
-    def __call__(self, x: States, visible: Bool[Array, "rows 1 width width"]) -> States:
+    @jax.jit  # One compilation serves every layer, which makes the first answer quick.
+    def __call__(self, x: States, sentence: Int[ArrayLike, "rows width"]) -> States:
+        visible = jnp.equal(*(jnp.expand_dims(sentence, axes) for axes in ((1, 3), (1, 2))))
         query, key, value = (
             project(x).reshape(*x.shape[:2], self.num_heads, -1).swapaxes(1, 2)
             for project in (self.query, self.key, self.value)
@@ -66,6 +68,7 @@ class Bert(nnx.Module):
     """The encoder, plus a learned vector for each token role that starts at zero.
 
     With `lora_rank` 0 every weight trains. `dtype` is that of the linear layers' products.
+    Without `rngs` the adapters start at zero, to be replaced by saved ones.
     """
 
     def __init__(
@@ -78,7 +81,7 @@ class Bert(nnx.Module):
         first_position: int,
         lora_rank: int,
         dtype: DTypeLike,
-        rngs: nnx.Rngs,
+        rngs: nnx.Rngs | None,
     ) -> None:
         def linear(name: str) -> PretrainedLinear:
             weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
@@ -96,7 +99,7 @@ class Bert(nnx.Module):
         self.features = words.shape[1]
         self.words = pretrained_weight(words, lora_rank)
         self.positions = pretrained_weight(positions, lora_rank)
-        self.roles = nnx.Param(jnp.zeros((NUM_ROLES, self.features)))
+        self.roles = zeros(NUM_ROLES, self.features)
         self.norm = norm("embeddings.LayerNorm")
         self.layers = nnx.List(
             BertLayer(f"encoder.layer.{number}", linear, norm, num_heads)
@@ -104,14 +107,18 @@ class Bert(nnx.Module):
         )
 
     def __call__(self, rows: Rows) -> States:
-        x = (
-            self.words[...][rows.ids]
-            + self.positions[...][rows.position]
-            + self.roles[...][rows.roles]
-        )
-        x = self.norm(x)
-        sentence = jnp.asarray(rows.sentence)
-        visible = sentence[:, None, :, None] == sentence[:, None, None, :]
+        x = _embed(self.words, self.positions, self.roles, self.norm, rows)
         for layer in self.layers:
-            x = layer(x, visible)
+            x = layer(x, rows.sentence)
         return x
+
+
+@jax.jit
+def _embed(
+    words: nnx.Variable,
+    positions: nnx.Variable,
+    roles: nnx.Variable,
+    norm: PretrainedNorm,
+    rows: Rows,
+) -> States:
+    return norm(words[...][rows.ids] + positions[...][rows.position] + roles[...][rows.roles])

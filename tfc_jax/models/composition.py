@@ -5,7 +5,7 @@ from typing import Literal, get_args
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from tfc_jax.models.cnn import SegmentConv
 
@@ -21,17 +21,22 @@ class TaskEmbedding(nnx.Module):
     def __init__(self, features: int, size: int, *, rngs: nnx.Rngs) -> None:
         self.conv = SegmentConv(features, size, rngs=rngs)
 
-    def __call__(self, query: Vectors, prototypes: Vectors) -> Float[Array, "*batch 1 size"]:
+    def __call__(
+        self, query: Vectors, prototypes: Vectors, present: Bool[ArrayLike, "*#batch #ways"]
+    ) -> Float[Array, "*batch 1 size"]:
         # Nearest first, so that the order in which the classes are listed cannot matter.
-        order = jnp.argsort(jnp.square(query - prototypes).sum(axis=-1))
-        ordered = jnp.take_along_axis(prototypes, order[..., None], axis=-2)
-        return self.conv(ordered, jnp.zeros_like(order)).max(axis=-2, keepdims=True)
+        distance = jnp.where(present, jnp.square(query - prototypes).sum(axis=-1), jnp.inf)
+        order = jnp.argsort(distance)
+        real = jnp.take_along_axis(distance, order, axis=-1) != jnp.inf
+        x = self.conv(jnp.take_along_axis(prototypes, order[..., None], axis=-2), real)
+        return x.max(axis=-2, keepdims=True, where=real[..., None], initial=-jnp.inf)
 
 
 class Composition(nnx.Module):
     """`(query, prototypes) -> (query, prototypes)`, each composed with the task embedding.
 
     The query has one vector, or one per class. The results have `out_features` features.
+    Classes that are not `present` are padding, and change nothing.
     """
 
     def __init__(self, mode: Mode, features: int, size: int, *, rngs: nnx.Rngs) -> None:
@@ -49,10 +54,12 @@ class Composition(nnx.Module):
         if mode == "combine":
             self.gate = nnx.Linear(2 * size, size, rngs=rngs)
 
-    def __call__(self, query: Vectors, prototypes: Vectors) -> tuple[Vectors, Vectors]:
+    def __call__(
+        self, query: Vectors, prototypes: Vectors, present: Bool[ArrayLike, "*#batch #ways"] = True
+    ) -> tuple[Vectors, Vectors]:
         if self.mode == "none":
             return query, prototypes
-        task = self.task_embedding(query, prototypes)
+        task = self.task_embedding(query, prototypes, present)
         return self._compose(query, task), self._compose(prototypes, task)
 
     def _compose(self, x: Vectors, task: Float[Array, "*batch 1 size"]) -> Vectors:

@@ -19,7 +19,11 @@ class Frozen(nnx.Variable):
 
 def pretrained_weight(value: np.ndarray, lora_rank: int) -> nnx.Variable:
     """Pretrained weights train only when there is no LoRA."""
-    return (Frozen if lora_rank else nnx.Param)(jnp.asarray(value, jnp.float32))
+    return (Frozen if lora_rank else nnx.Param)(jax.device_put(np.asarray(value, np.float32)))
+
+
+def zeros(*shape: int) -> nnx.Param:
+    return nnx.Param(jax.device_put(np.zeros(shape, np.float32)))  # jnp.zeros would compile.
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -59,7 +63,7 @@ class PretrainedLinear(nnx.Module):
         *,
         lora_rank: int,
         dtype: DTypeLike,
-        rngs: nnx.Rngs,
+        rngs: nnx.Rngs | None,
     ) -> None:
         outputs, inputs = weight.shape
         self.dtype = jnp.dtype(dtype)
@@ -67,11 +71,10 @@ class PretrainedLinear(nnx.Module):
         self.bias = pretrained_weight(bias, lora_rank)
         self.kernel: nnx.Variable
         if self.adapted:
-            self.kernel = Frozen(jnp.asarray(weight.T, dtype))
-            self.down = nnx.Param(
-                jax.random.normal(rngs.params(), (inputs, lora_rank)) / inputs**0.5
-            )
-            self.up = nnx.Param(jnp.zeros((lora_rank, outputs)))
+            self.kernel = Frozen(jax.device_put(weight.T.astype(dtype, copy=False)))
+            self.down, self.up = zeros(inputs, lora_rank), zeros(lora_rank, outputs)
+            if rngs is not None:
+                self.down[...] = jax.random.normal(rngs.params(), self.down.shape) / inputs**0.5
         else:
             self.kernel = pretrained_weight(weight.T, lora_rank)
 
@@ -84,10 +87,14 @@ class PretrainedLinear(nnx.Module):
     def fold(self) -> None:
         """Adds the update to the kernel, which saves two products at inference."""
         if self.adapted:
-            kernel = self.kernel[...]
-            self.kernel = Frozen((kernel + self.down[...] @ self.up[...]).astype(kernel.dtype))
+            self.kernel = Frozen(_fold(self.kernel.get_value(), self.down[...], self.up[...]))
             self.adapted = False
             del self.down, self.up
+
+
+@jax.jit
+def _fold(kernel: Array, down: Array, up: Array) -> Array:
+    return (kernel + down @ up).astype(kernel.dtype)
 
 
 def folded(model: Model) -> Model:

@@ -1,13 +1,61 @@
-"""A sentence's vector at its entity markers (Baldini Soares et al. 2019), and a loss on it."""
+"""A sentence as one vector, read at its marked entities (Baldini Soares et al. 2019)."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from tfc_jax.data.packing import Rows
-from tfc_jax.data.tokens import OPEN_HEAD, OPEN_TAIL
+from tfc_jax.data.packing import PADDING, Rows
+from tfc_jax.data.tokens import BOTH, CLOSE_HEAD, CLOSE_TAIL, HEAD, OPEN_HEAD, OPEN_TAIL, TAIL
+from tfc_jax.models.bert import Bert
 
 COSINE_SCALE = 12.0
+SHORTEST = 4  # tokens in a sentence, so that `start // SHORTEST` tells sentences apart
+
+
+class MarkerModel(nnx.Module):
+    """It has no weights beside the encoder's: classes are fitted to its vectors in closed form."""
+
+    def __init__(self, embedder: Bert) -> None:
+        self.embedder = embedder
+
+    def encode(self, rows: Rows) -> Float[Array, "rows slots 3*features"]:
+        """The vector of the sentence that starts at `start` is in slot `start // SHORTEST`."""
+        return sentence_vectors(self.embedder(rows), rows)
+
+
+@jax.jit
+def sentence_vectors(
+    words: Float[Array, "rows width features"], rows: Rows
+) -> Float[Array, "rows slots 3*features"]:
+    """The mean states of the head and of the tail, and the first token's, joined at length 1."""
+    width = words.shape[1]
+    parts = jnp.stack(
+        [
+            jnp.isin(rows.roles, jnp.array([HEAD, BOTH, OPEN_HEAD, CLOSE_HEAD])),
+            jnp.isin(rows.roles, jnp.array([TAIL, BOTH, OPEN_TAIL, CLOSE_TAIL])),
+            (rows.position == 0) & (rows.sentence != PADDING),
+        ],
+        axis=1,
+    )
+    slot = (jnp.arange(width) - rows.position) // SHORTEST
+    members = (slot[:, None, None] == jnp.arange(width // SHORTEST)[:, None, None]) & parts[:, None]
+    weights = members / jnp.maximum(members.sum(axis=-1, keepdims=True), 1)
+    vectors = jnp.einsum("rspw,rwf->rspf", weights, words).reshape(*weights.shape[:2], -1)
+    return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(axis=-1, keepdims=True) + 1e-12)
+
+
+def contrastive_loss(
+    anchors: Float[Array, "anchors features"],
+    candidates: Float[Array, "candidates features"],
+    right: Bool[ArrayLike, "anchors candidates"],
+    offered: Bool[ArrayLike, "anchors candidates"],
+) -> Float[Array, ""]:
+    """Each anchor picks out its right candidates from those offered (Khosla et al. 2020)."""
+    logits = jnp.where(offered, COSINE_SCALE * anchors @ candidates.T, -1e9)
+    right = jnp.logical_and(right, offered)
+    losses = -jax.nn.log_softmax(logits).sum(axis=1, where=right) / jnp.maximum(right.sum(1), 1)
+    return losses.sum() / jnp.maximum(right.any(axis=1).sum(), 1)
 
 
 def marker_vectors(
@@ -23,11 +71,9 @@ def marker_vectors(
     return vectors / jnp.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def contrastive_loss(
+def same_class_loss(
     vectors: Float[Array, "count features"], labels: Int[ArrayLike, " count"]
 ) -> Float[Array, ""]:
-    """Each sentence picks out the others of its class from all the rest (Khosla et al. 2020)."""
-    others = ~jnp.eye(len(vectors), dtype=bool)
-    log_probabilities = jax.nn.log_softmax(COSINE_SCALE * vectors @ vectors.T, where=others)
-    same_class = others & jnp.equal(labels, jnp.expand_dims(labels, 1))
-    return -log_probabilities.mean(axis=1, where=same_class).mean()
+    """Each sentence picks out the others of its class from all the rest."""
+    same = jnp.equal(labels, jnp.expand_dims(labels, 1))
+    return contrastive_loss(vectors, vectors, same, ~jnp.eye(len(vectors), dtype=bool))

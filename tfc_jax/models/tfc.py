@@ -90,4 +90,4 @@ class Tfc(nnx.Module):
         support = self.matching(states, episode.support, ways * shots, episode.query, keys[1])
         support = support.swapaxes(0, 1).reshape(queries, ways, shots, -1)
         prototypes = attentive_prototypes(query, support, episode.present)
-        return self.class_matching(*self.composition(query, prototypes))
+        return self.class_matching(*self.composition(query, prototypes, episode.present.any(1)))

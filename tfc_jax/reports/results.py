@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 
 class Result(NamedTuple):
@@ -16,18 +16,39 @@ class Result(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-def accuracy(split: str, setting: str, correct: Bool[np.ndarray, "episodes queries"]) -> Result:
+def share(
+    split: str,
+    setting: str,
+    metric: str,
+    hits: Bool[np.ndarray, "episodes queries"],
+    counted: Bool[np.ndarray, "episodes queries"] | bool = True,
+) -> Result:
     """The interval is over episodes: queries that share a support set are not independent."""
-    scores = 100 * correct.mean(axis=1)
-    ci95 = 1.96 * scores.std(ddof=1) / len(scores) ** 0.5
-    return Result(
-        split,
-        setting,
-        "accuracy",
-        round(float(scores.mean()), 2),
-        round(float(ci95), 2),
-        correct.size,
+    counts, sums = np.broadcast_to(counted, hits.shape).sum(axis=1), (hits & counted).sum(axis=1)
+    mean = sums.sum() / counts.sum()
+    error = np.sqrt(np.square(sums - mean * counts).sum() * len(sums) / max(1, len(sums) - 1))
+    return _result(split, setting, metric, mean, 1.96 * error / counts.sum(), counts.sum())
+
+
+def calibration_error(
+    split: str,
+    setting: str,
+    confidence: Float[np.ndarray, "episodes queries"],
+    correct: Bool[np.ndarray, "episodes queries"],
+) -> Result:
+    """The expected calibration error over 15 equal bins, with a bootstrap over episodes."""
+    bins = (15 * confidence).astype(int).clip(max=14)
+    gaps = ((correct - confidence)[..., None] * (bins[..., None] == np.arange(15))).sum(axis=1)
+    resampled = np.random.default_rng(0).integers(len(gaps), size=(100, len(gaps)))
+    value, spread = (
+        np.abs(g.sum(axis=-2)).sum(axis=-1) / correct.size for g in (gaps, gaps[resampled])
     )
+    return _result(split, setting, "calibration_error", value, 1.96 * spread.std(), correct.size)
+
+
+def _result(split: str, setting: str, metric: str, value: float, ci95: float, count: int) -> Result:
+    per_cent = (round(100 * float(x), 2) for x in (value, ci95))
+    return Result(split, setting, metric, next(per_cent), next(per_cent), int(count))
 
 
 def table(results: Sequence[Result]) -> str:
@@ -36,5 +57,9 @@ def table(results: Sequence[Result]) -> str:
         (r.split, r.setting, r.metric, f"{r.value:.2f} ± {r.ci95:.2f}", str(r.count))
         for r in results
     ]
+    return columns(rows)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,1 +1,1 @@
-"""What is trained: batches, a loss and an evaluation."""
+"""What is trained: batches and a loss."""

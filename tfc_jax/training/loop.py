@@ -1,14 +1,20 @@
 """The training loop."""
 
+import contextlib
 import logging
 import math
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+import jax
 from flax import nnx
 
+from tfc_jax import devices
 from tfc_jax.errors import UserError
 from tfc_jax.progress import progress
-from tfc_jax.training import devices
 from tfc_jax.training.checkpoints import Checkpoints
 from tfc_jax.training.scalars import Scalars
 from tfc_jax.training.step import Trainer
@@ -16,8 +22,10 @@ from tfc_jax.training.step import Trainer
 log = logging.getLogger(__name__)
 
 
-def train(trainer: Trainer, checkpoints: Checkpoints, logs: Path) -> None:
-    """Trains from the latest checkpoint up to the config's last step."""
+def train(
+    trainer: Trainer, validate: Callable[[Any], float], checkpoints: Checkpoints, logs: Path
+) -> None:
+    """Trains from the latest checkpoint to the last step. The best model `validate`s highest."""
     config = trainer.config
     if done := checkpoints.latest_step:
         trainer.state = checkpoints.load(done, trainer.state)
@@ -27,6 +35,7 @@ def train(trainer: Trainer, checkpoints: Checkpoints, logs: Path) -> None:
     with (
         Scalars(logs, done + 1) as scalars,
         progress(steps, "Training", total=config.steps, initial=done, unit="step") as bar,
+        _deferred_interrupts() as interrupted,
     ):
         batch = trainer.batch(done + 1)
         for step in bar:
@@ -45,12 +54,39 @@ def train(trainer: Trainer, checkpoints: Checkpoints, logs: Path) -> None:
 
             score = None
             if step % config.validate_every == 0 or step == config.steps:
-                score = trainer.task.validate(trainer.model)
+                score = validate(trainer.model)
                 scalars.log(step, "validation", {"score": score})
                 bar.clear()
                 log.info("Step %d: validation score %.2f.", step, score)
-            if score is not None or step % config.save_every == 0:
+            stop = interrupted.is_set()
+            if stop or score is not None or step % config.save_every == 0:
                 checkpoints.save(step, trainer.state, score)
+            if stop:
+                bar.clear()
+                log.info("Step %d is saved. Run the same command to resume.", step)
+                raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def _deferred_interrupts() -> Iterator[threading.Event]:
+    """A first Ctrl-C or SIGTERM sets the event, and a second acts at once."""
+    interrupted = threading.Event()
+    # Several hosts would have to agree on the step, and only the main thread may handle signals.
+    can_defer = jax.process_count() == 1 and threading.current_thread() is threading.main_thread()
+    before = {s: signal.getsignal(s) for s in (signal.SIGINT, signal.SIGTERM) if can_defer}
+
+    def defer(*_: object) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+        interrupted.set()
+
+    for number in before:
+        signal.signal(number, defer)
+    try:
+        yield interrupted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def restore_best(model: nnx.Module, checkpoints: Checkpoints) -> None:

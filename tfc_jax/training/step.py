@@ -11,8 +11,8 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from ml_collections import ConfigDict
 
+from tfc_jax import devices
 from tfc_jax.data.packing import round_up
-from tfc_jax.training import devices
 
 Metrics = dict[str, Float[Array, ""]]
 
@@ -25,9 +25,6 @@ class Task(Protocol):
 
     def loss(self, model: Any, item: Any, key: PRNGKeyArray) -> Metrics:
         """The item's `loss`, and anything else worth logging."""
-
-    def validate(self, model: Any) -> float:
-        """A score by which higher is better."""
 
 
 class Batch(NamedTuple):
@@ -53,7 +50,7 @@ def make_optimizer(config: ConfigDict) -> optax.GradientTransformation:
             lambda path, _: "embedder" if path[0].key == "embedder" else "head", params
         )
 
-    rates = {"embedder": adamw(config.embedder_rate), "head": adamw(config.head_rate)}
+    rates = {"embedder": adamw(config.embedder_rate), "head": adamw(config.get("head_rate", 0))}
     return optax.chain(optax.clip_by_global_norm(config.clip_norm), optax.partition(rates, groups))
 
 

@@ -1,4 +1,4 @@
-"""Few-shot training: episodes, their loss, and validation."""
+"""Training the paper's model: episodes and their loss."""
 
 from typing import NamedTuple
 
@@ -11,9 +11,8 @@ from ml_collections import ConfigDict
 from tfc_jax.data.corpus import Corpus
 from tfc_jax.data.episodes import Draw, Episode, EpisodeLayout, Setting
 from tfc_jax.data.packing import Rows, pack, pack_rows, smallest_shape
-from tfc_jax.models.markers import contrastive_loss, marker_vectors
+from tfc_jax.models.markers import marker_vectors, same_class_loss
 from tfc_jax.models.tfc import Tfc
-from tfc_jax.tasks.evaluation import Evaluation
 from tfc_jax.training.step import Metrics
 
 # Arrays are sized for these shares of episodes, and one that overflows them is drawn again.
@@ -29,13 +28,14 @@ class TrainingEpisode(NamedTuple):
     classes: Int[np.ndarray, " sentences"]
 
 
-class FewShotTask:
-    def __init__(self, train: Corpus, validation: Corpus, config: ConfigDict) -> None:
+class TfcTask:
+    def __init__(self, train: Corpus, config: ConfigDict) -> None:
         self._train = train
         self._marker_weight = config.train.marker_weight
         self._sampler = train.sampler(Setting(**config.episode))
-        self._validate = Evaluation(
-            validation.subset(config.validation.examples_per_relation), config.validation
+
+        self.sentences_per_episode = config.episode.ways * (
+            config.episode.shots + config.episode.queries
         )
 
         rng = np.random.default_rng(config.seed)
@@ -74,13 +74,10 @@ class FewShotTask:
             logits, episode.labels
         ).mean()
         # It teaches the encoder from the first step, while the new head is still noise.
-        marker_loss = contrastive_loss(marker_vectors(words, rows, len(classes)), classes)
+        marker_loss = same_class_loss(marker_vectors(words, rows, len(classes)), classes)
         return {
             "loss": cross_entropy + self._marker_weight * marker_loss,
             "cross_entropy": cross_entropy,
             "marker_loss": marker_loss,
             "accuracy": 100 * (logits.argmax(axis=-1) == episode.labels).mean(),
         }
-
-    def validate(self, model: Tfc) -> float:
-        return float(np.mean([result.value for result in self._validate(model)]))

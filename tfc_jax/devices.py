@@ -2,6 +2,7 @@
 
 import logging
 import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -9,15 +10,18 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+import platformdirs
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from numpy._core._multiarray_umath import __cpu_features__ as CPU_FEATURES
 
+from tfc_jax.data.packing import round_up
 from tfc_jax.errors import UserError
 
 log = logging.getLogger(__name__)
 
 Tree = TypeVar("Tree")
 
+PRECISIONS = ("auto", "float32", "bfloat16")
 NVIDIA_DRIVER = Path("/dev/nvidiactl")
 
 
@@ -44,6 +48,21 @@ def connect_hosts() -> None:
         jax.distributed.initialize()  # It finds TPU pods, Slurm and Open MPI.
 
 
+def is_lead() -> bool:
+    """Whether this is the host that writes files and results."""
+    return jax.process_index() == 0
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs on disk, so that a command's second run starts quickly."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        # Compiled code suits one kind of CPU, and a home folder may be shared by several.
+        cpu = zlib.crc32(repr(CPU_FEATURES).encode())
+        folder = platformdirs.user_cache_path("tfc_jax") / f"compiled-{cpu:08x}"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
 def has_bfloat16() -> bool:
     """Whether the hardware multiplies in bfloat16. Where it is emulated, float32 is faster."""
     device = jax.local_devices()[0]
@@ -52,10 +71,17 @@ def has_bfloat16() -> bool:
     return "cuda" not in device.client.platform_version or float(device.compute_capability) >= 8
 
 
+def choose_precision(precision: str) -> str:
+    if precision not in PRECISIONS:
+        raise UserError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    if precision == "auto":
+        return "bfloat16" if has_bfloat16() else "float32"
+    return precision
+
+
 def announce(precision: str) -> str:
     """Logs the devices and the precision, and returns the latter with `auto` decided."""
-    if precision == "auto":
-        precision = "bfloat16" if has_bfloat16() else "float32"
+    precision = choose_precision(precision)
     device = jax.local_devices()[0]
     log.info(
         "Devices: %d x %s on %d host(s). Precision: %s.",
@@ -95,11 +121,6 @@ def shard(tree: Tree, axis: int = 0) -> Tree:
     return jax.tree.map(lambda x: _place(x, sharding), tree)
 
 
-def gather(x: jax.Array) -> jax.Array:
-    """Inside `jax.jit`: makes a result readable on every host."""
-    return jax.lax.with_sharding_constraint(x, replicated())
-
-
 def _place(x: Any, sharding: NamedSharding) -> jax.Array:
     if jax.process_count() == 1:
         return jax.device_put(x, sharding)
@@ -113,11 +134,20 @@ def stack(items: Sequence[Tree], size: int) -> Tree:
     )
 
 
+def batch_scale() -> int:
+    """A CPU is fastest on batches that fit its cache, and an accelerator on large ones."""
+    return 1 if jax.default_backend() == "cpu" else 32
+
+
 def map_batches(
-    function: Callable[[Tree], jax.Array], items: Sequence[Tree], per_device: int
+    function: Callable[[Tree], jax.Array], items: Sequence[Tree], per_device: int, sizes: int = 1
 ) -> Iterator[np.ndarray]:
-    """Calls `function` on sharded batches of one size, and yields its result for each item."""
-    size = min(per_device, -(-len(items) // jax.device_count())) * jax.device_count()
-    for start in range(0, len(items), size):
-        batch = items[start : start + size]
-        yield from np.asarray(function(shard(stack(batch, size))))[: len(batch)]
+    """Calls `function` on sharded batches of at most `sizes` sizes, and yields by item."""
+    full = per_device * jax.device_count()
+    for start in range(0, len(items), full):
+        batch = items[start : start + full]
+        size = round_up(len(batch), max(1, per_device // sizes) * jax.device_count())
+        result = function(shard(stack(batch, min(size, full))))
+        if jax.process_count() > 1:
+            result = jax.device_put(result, replicated())
+        yield from np.asarray(result)[: len(batch)]

@@ -1,0 +1,171 @@
+"""Reads the records of a file in any supported format, a line at a time where the format allows."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from tfc_jax.data.example import Example
+from tfc_jax.data.records import Fields, key, standardised, to_example, to_label
+from tfc_jax.data.tables import find_header, read_table
+from tfc_jax.errors import UserError, at
+
+Records = Iterator[tuple[str, Fields]]  # Each comes with its place, such as "line 3".
+
+_LOOK_AHEAD = 30  # lines
+_SEMEVAL_SENTENCE = re.compile(r'(\d+)\t"(.*)"\s*')
+
+
+def read_records(path: Path) -> Records:
+    """Errors name the file, and so do the places."""
+    with at(path), path.open(encoding="utf-8-sig", newline="") as file:
+        try:
+            first = list(islice(file, _LOOK_AHEAD))
+            for place, fields in _parse(path.suffix.lower(), first, chain(first, file)):
+                yield f"{path}: {place}", fields
+        except UnicodeDecodeError:
+            raise UserError(
+                "the file is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8')"
+            ) from None
+
+
+def read_examples(path: Path) -> list[Example]:
+    """A file's labelled examples. Labels that differ in case or spacing alone are one label."""
+    spellings: dict[str, str] = {}
+    examples = []
+    for place, fields in read_records(path):
+        with at(place):
+            example, label = to_example(fields), to_label(fields)
+        examples.append(replace(example, label=label and spellings.setdefault(key(label), label)))
+    if not examples:
+        raise UserError(f"{path}: the file has no examples")
+    return examples
+
+
+def _parse(suffix: str, first: list[str], lines: Iterator[str]) -> Records:
+    start = next((line.strip() for line in first if line.strip()), "")
+    if "\0" in start:
+        raise UserError("the file is not UTF-8 text; save it as UTF-8")
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\[?\s*\{\s*"|[\[{]$', start):
+        return _json(start, lines)
+    if _SEMEVAL_SENTENCE.fullmatch(start):
+        return _semeval(lines)
+    if header := find_header(first):
+        return read_table(lines, header)
+    if suffix in (".csv", ".tsv") and start:
+        raise UserError(
+            "found no header; the first row must name the columns, such as text,head,tail,label"
+        )
+    return ((place, {"text": line.strip()}) for place, line in _numbered(lines))
+
+
+def _numbered(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
+    return ((f"line {number}", line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def _semeval(lines: Iterator[str]) -> Records:
+    """A numbered sentence, then its label and a comment unless it is from the test file."""
+    record: tuple[str, dict[str, Any]] | None = None
+    for place, line in _numbered(lines):
+        if sentence := _SEMEVAL_SENTENCE.fullmatch(line):
+            if record:
+                yield record
+            record = place, {"id": int(sentence[1]), "text": sentence[2]}
+        elif record and line.startswith("Comment"):
+            record[1]["comment"] = line.partition(":")[2].strip()
+        elif record and "label" not in record[1] and "\t" not in line.strip():
+            record[1]["label"] = None if line.strip() == "Other" else line.strip()
+        else:
+            raise UserError(f'{place}: expected a number, a tab and a sentence in "quotes"')
+    if record:
+        yield record
+
+
+def _json(start: str, lines: Iterator[str]) -> Records:
+    try:
+        one_per_line = not start or not isinstance(json.loads(start), list)
+    except (ValueError, RecursionError):
+        one_per_line = start.startswith("{") and start.endswith("}")
+    if not one_per_line:
+        yield from _json_records("", _loads("".join(lines)))
+        return
+    for place, line in _numbered(lines):
+        with at(place):
+            value = _loads(line.strip())
+        yield from _json_records(place, value)
+
+
+def _loads(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_unique_keys)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"not valid JSON: {error}") from None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # By default a relation that is listed twice would lose its first examples.
+    fields = {}
+    for name, value in pairs:
+        if name in fields:
+            raise ValueError(f"the key {name!r} occurs twice in one object")
+        fields[name] = value
+    return fields
+
+
+def _json_records(place: str, value: Any) -> Records:
+    if isinstance(value, list):
+        for number, item in enumerate(value, 1):
+            yield from _record(f"{place}, record {number}".lstrip(", "), item)
+    elif isinstance(value, dict) and not {"text", "tokens", "label"} & standardised(value).keys():
+        yield from _by_relation(place, value)
+    else:
+        yield from _record(place or "record 1", value)
+
+
+def _by_relation(place: str, relations: dict[str, Any]) -> Records:
+    """FewRel's layouts: each relation with its examples, or with its name and description."""
+    for label, value in relations.items():
+        where = f"relation {label!r}"
+        match value:
+            case [str(name), str(description)] if "</" not in name:
+                yield where, {"label": label, "name": name, "description": description}
+            case list():
+                for number, item in enumerate(value, 1):
+                    for at_item, fields in _record(f"{where}, example {number}", item):
+                        yield at_item, {"label": label, **fields}
+            case dict():
+                yield where, {"label": label, **value}
+            case _:
+                yield place or where, {"label": label, "description": value}
+
+
+def _record(place: str, value: Any) -> Records:
+    match value:
+        case {"sentence": list(words), "ner": list(entities), "relations": list(relations)}:
+            with at(place):
+                pairs = _crossre_pairs(words, entities, relations)
+            own = {k: v for k, v in value.items() if k not in ("sentence", "ner", "relations")}
+            yield from ((place, own | pair) for pair in pairs)
+        case dict():
+            yield place, value
+        case str():
+            yield place, {"text": value}
+        case _:
+            raise UserError(f"{place}: expected an object or a tagged sentence, not {value!r:.60}")
+
+
+def _crossre_pairs(words: list[str], entities: list, relations: list) -> list[dict[str, Any]]:
+    """A record for each labelled pair, with the first of its labels."""
+    pairs: dict[tuple[int, ...], dict[str, Any]] = {}
+    try:
+        types = {(start, end): kind for start, end, kind in entities}
+        for a, b, c, d, label, *_ in relations:
+            fields = {"tokens": words, "h": {"pos": [a, b + 1]}, "t": {"pos": [c, d + 1]}}
+            kinds = {"head_type": types.get((a, b)), "tail_type": types.get((c, d))}
+            pairs.setdefault((a, b, c, d), {**fields, **kinds, "label": label})
+    except (TypeError, ValueError) as error:
+        raise UserError(f"not in CrossRE's format: {error}") from None
+    return list(pairs.values())

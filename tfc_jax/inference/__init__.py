@@ -1,0 +1,1 @@
+"""A trained model at work: encoding, scoring classes, and calibrated probabilities."""
