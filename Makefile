@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install adapter-base adapter-small
 
 demo: install
 	$(VENV)/bin/tfc --config=configs/demo.py
@@ -13,6 +13,10 @@ lint: install
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+adapter-base adapter-small: adapter-%: install
+	$(VENV)/bin/tfc --config=fewrel_plus:$* --workdir=runs/$*
+	cp runs/$*/model/* tfc_jax/adapters/$*/
 
 install: $(VENV)/installed
 

@@ -50,12 +50,13 @@ FILES = {
     "semicolons.csv": "sep=;\nText; HEAD ;Tail;Label\nLyon , on the Rhône;Lyon;Rhône; next to \n"
     "Bo met Al;Al;Bo;NONE",
     "titled.csv": "My text, and more,,\n\n" + CSV.replace("\n", ",,\n,,,,,\n\n"),
-    "joined.csv": CSV.replace("\nBo", "\ntext,head,tail,label\nBo"),
+    "joined.csv": CSV.replace("\nBo", "\n\ufefftext,head,tail,label\nBo"),
     "index.csv": f',sentence,relation\n0,"{TAGGED[0]}",next to\n1,{TAGGED[1]},No Relation',
     "offsets.tsv": "text\tHead Start\thead_end\ttail_start\ttail_end\tlabel\n"
     "Lyon , on the Rhône\t0\t4.0\t14\t19\tnext to\nBo met Al\t7\t9\t0\t2\tna",
     "spreadsheet.txt": f"label\ttext\nnext to\t{TAGGED[0]}\nnone\t{TAGGED[1]}",
     "list.json": "\n" + json.dumps(ROWS, indent=1),
+    "wrapped.json": json.dumps({"data": ROWS}),
     "compact.json": json.dumps(ROWS),
     "lines.jsonl": "\ufeff" + lines(ROWS).replace("\n", "\r\n\r\n"),
     "semeval.txt": f'1\t"{TAGGED[0]}"\r\nnext to\r\nComment:\r\n\r\n2\t"{TAGGED[1]}"\r\nOther\r\n',
@@ -120,6 +121,12 @@ def test_sentences_alone(tmp_path, name, header):
     assert [to_example(r).tagged() for _, r in read_records(path)] == TAGGED
 
 
+def test_quotes_in_a_tsv_that_a_program_wrote_are_text(tmp_path):
+    texts = ['"Hi" said Al', '"Al left', 'Bo said"', '"a ""b"""']
+    path = write(tmp_path, "a.tsv", "text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts))
+    assert [record["text"] for _, record in read_records(path)] == [*texts[:3], 'a "b"']
+
+
 def test_a_sentence_is_never_taken_for_a_header(tmp_path):
     sentences = [TAGGED[0], "<e1>Al</e1> sent audio, text, and <e2>video</e2>"]
     path = write(tmp_path, "plain.txt", "\n".join(sentences))
@@ -127,7 +134,7 @@ def test_a_sentence_is_never_taken_for_a_header(tmp_path):
 
 
 def test_labels_that_differ_in_case_are_one_label_and_numbers_are_text(tmp_path):
-    labels = ["Next to", "NEXT_TO", 3, "3", "Other"]
+    labels = ["Next to", "NEXT_TO", 3.0, "3", "Other"]
     path = write(tmp_path, "a.jsonl", lines({"text": TAGGED[0], "label": x} for x in labels))
     assert [e.label for e in read_examples(path)] == ["Next to", "Next to", "3", "3", "Other"]
 
@@ -205,8 +212,9 @@ def test_descriptions(tmp_path, name, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("label,description\na,x\nA,y", "line 3: the label 'A' is described twice"),
+        ("label,description\na,x\nA,y", "line 3: the label 'a' is described twice"),
         ("label,symmetric\na,maybe", "line 2: symmetric must be true or false"),
+        ("label,description,symetric\na,x,1", "did you mean symmetric"),
         ("label,meaning\na,x", "line 2: there is no description field"),
     ],
 )

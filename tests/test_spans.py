@@ -25,7 +25,7 @@ def fields(text, head, tail):
         (fields("Annual: Ann, Bo", "Ann", "Bo"), "Annual: <e1>Ann</e1>, <e2>Bo</e2>"),
         (fields("Al's New\nYork", "al", "New York"), "<e1>Al</e1>'s <e2>New\nYork</e2>"),
         (fields("York Uni in York", "York Uni", "York"), "<e1>York Uni</e1> in <e2>York</e2>"),
-        (fields("Al, born 1950", (0, 2), 1950), "<e1>Al</e1>, born <e2>1950</e2>"),
+        (fields("Al, born 1950", (0, 2), 1950.0), "<e1>Al</e1>, born <e2>1950</e2>"),
         (fields("🎉 Al @ #1", np.array([2, 4]), "[7, 9]"), "🎉 <e1>Al</e1> @ <e2>#1</e2>"),
         (fields("北京是中国的首都", "北京", [3, 5]), "<e1>北京</e1>是<e2>中国</e2>的首都"),
         (fields("Лион на Роне", "Лион", "роне"), "<e1>Лион</e1> на <e2>Роне</e2>"),
@@ -58,7 +58,8 @@ def test_accents_match_in_either_form():
         (fields("Al met Bo", "Al", [0, 2]), "the same words"),
         (fields("Al met Bo", "Al", " "), "the tail is missing or blank"),
         (fields("Al met Bo", "Al", [1, 2, 3]), r"its text or \[start, end\]"),
-        (fields("<e1>Al</e1> <e2>Bo</e2>", "Bo", "Al"), "the tags mark 'Al'"),
+        (fields("<e1>Al</e1> <e2>Bo</e2>", "Bo", "Al"), "tags or offsets mark 'Al'"),
+        (fields("Al met Bo", "Al", "Bo") | {"tail_start": 3, "tail_end": 6}, "mark 'met'"),
         ("Al met Bo", "<e1> is missing"),
         ("<e1>Al</e1> met <e2>Bo", "<e2> is not closed"),
         ("<e1>Al<e1> met <e2>Bo</e2>", "<e1> occurs twice"),
@@ -95,9 +96,14 @@ def test_entities_for_extraction():
         Entity("Cy", 22, 24, "PER"),
         Entity("Oslo", 28, 32, "LOC"),
     ]
-    assert len(ordered_pairs(text, find_entities(text, given))) == 5 * 4
+    assert len(ordered_pairs(text, find_entities(text, given))) == 5 * 4 - 2
     with pytest.raises(UserError, match=r"entities\[1\] 'Di' does not occur"):
         find_entities(text, ["Al", "Di"])
+
+
+def test_a_name_inside_another_entity_is_not_a_mention_unless_it_is_the_only_one():
+    found = find_entities("York Times left York", ["York", "York Times", "Times"])
+    assert [entity[:2] for entity in found] == [("York Times", 0), ("Times", 5), ("York", 16)]
 
 
 @pytest.mark.parametrize(("between", "pairs"), [(100, 2), (101, 0)])
@@ -108,7 +114,7 @@ def test_distant_entities_are_not_paired(between, pairs):
 
 def test_too_many_pairs_are_refused():
     with pytest.raises(UserError, match="more than 10,000 pairs"):
-        ordered_pairs("a " * 5000, find_entities("a " * 5000, ["a"]))
+        ordered_pairs("a b " * 2500, find_entities("a b " * 2500, ["a", "b"]))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 
 from tfc_jax import storage
 from tfc_jax.data.corpus import Corpus
-from tfc_jax.data.records import key
+from tfc_jax.data.records import Spellings
 from tfc_jax.data.relations import Description, read_descriptions
 from tfc_jax.data.sources import load_descriptions, load_examples
 from tfc_jax.data.tokens import EntityTokenizer
@@ -72,9 +72,10 @@ class Bundle:
         examples = load_examples(source)
         known = load_descriptions(source) if self.config.kind == "markers" else {}
         known |= read_descriptions(Path(descriptions)) if descriptions else {}
-        known = {key(label): description for label, description in known.items()}
         labels = sorted({example.label for example in examples if example.label is not None})
-        about = {label: known.get(key(label)) or Description.of(label) for label in labels}
+        spell = Spellings(labels)
+        known = {spell(label): description for label, description in known.items()}
+        about = {label: known.get(label) or Description.of(label) for label in labels}
         with at(source):
             return Corpus(Path(source).stem, examples, self.tokenize(examples), about)
 

@@ -15,7 +15,7 @@ from tfc_jax.data.arguments import as_examples, as_labels, as_list, as_relations
 from tfc_jax.data.example import Example, Label
 from tfc_jax.data.pairs import Entity, Relation, find_entities, ordered_pairs
 from tfc_jax.errors import UserError
-from tfc_jax.inference.calibration import IN_ALL_PAIRS, IN_CHOSEN_PAIRS, NEVER
+from tfc_jax.inference.calibration import IN_ALL_PAIRS, IN_CHOSEN_PAIRS, NEVER, with_none
 from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.inference.support import SupportSet
 
@@ -66,6 +66,8 @@ class RelationClassifier:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model and its examples. Only a saved classifier is ever replaced."""
+        if isinstance(folder, str) and folder in storage.BUNDLED:
+            raise UserError(f"load({folder!r}) means the bundled model; save to ./{folder}")
         path = Path(folder).expanduser()
         files = self.bundle.files()
         if not (path / _FILE).exists() and (taken := [n for n in files if (path / n).exists()]):
@@ -172,7 +174,7 @@ class RelationClassifier:
     def _decide(
         self, rows: Float[np.ndarray, "sentences classes"], threshold: float | None
     ) -> list[Answer]:
-        classes, best, none = self.classes_, rows.max(axis=1), (1 - rows.sum(axis=1)).clip(0)
+        classes, best, none = self.classes_, rows.max(axis=1), with_none(rows)[:, -1]
         named = (best >= (none if threshold is None else threshold)) & (best > 0)
         return [
             Answer(classes[way], float(best[n])) if named[n] else Answer(None, float(none[n]))
@@ -198,7 +200,7 @@ def _offsets(entity: Entity) -> tuple[int, int]:
 
 
 def check_threshold(threshold: float | None, abstain: bool = True) -> None:
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise UserError(f"the threshold is a probability from 0 to 1, not {threshold}")
+    if threshold is not None and (isinstance(threshold, str) or not 0 <= threshold <= 1):
+        raise UserError(f"the threshold is a probability from 0 to 1, not {threshold!r}")
     if threshold is not None and not abstain:
         raise UserError("a threshold means abstaining below it, so abstaining cannot be turned off")

@@ -38,7 +38,7 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
         _override(config, key, text)
     if config.init_from is not None:
         _inherit(config, overrides)
-    if config.model.kind == "markers" and config.data.train not in SPLITS:
+    if config.model.kind == "markers" and overrides.get("data.train", SPLITS[0]) not in SPLITS:
         # FewRel says little about a user's own relations, so part of their file validates.
         for role in ("validation", "transfer", "test"):
             if config.data[role] in SPLITS and f"data.{role}" not in overrides:

@@ -2,8 +2,10 @@
 
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
+import srsly
 from spacy.language import Language
 from spacy.tokens import Doc
 
@@ -72,6 +74,17 @@ class RelationComponent:
     def from_disk(self, path: str | Path, *, exclude: Any = ()) -> Self:
         self.classifier = tfc_jax.RelationClassifier.load(Path(path))
         return self
+
+    def to_bytes(self, *, exclude: Any = ()) -> bytes:
+        with TemporaryDirectory() as folder:
+            self.to_disk(folder)
+            return srsly.msgpack_dumps({f.name: f.read_bytes() for f in Path(folder).iterdir()})
+
+    def from_bytes(self, data: bytes, *, exclude: Any = ()) -> Self:
+        with TemporaryDirectory() as folder:
+            for name, content in srsly.msgpack_loads(data).items():
+                Path(folder, Path(name).name).write_bytes(content)
+            return self.from_disk(folder)
 
 
 def _moved(entity: Entity, by: int) -> Entity:

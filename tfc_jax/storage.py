@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,11 @@ def model_folder(model: str | os.PathLike[str]) -> Path:
         return BUNDLED[model]
     if not (folder := Path(model).expanduser()).is_dir():
         raise UserError(f"the model {model} is neither a folder nor one of {', '.join(BUNDLED)}")
-    return folder / "model" if (folder / "checkpoints").is_dir() else folder
+    return (
+        folder / "model"
+        if not (folder / "model.json").exists() and (folder / "model").is_dir()
+        else folder
+    )
 
 
 @contextlib.contextmanager
@@ -28,6 +33,8 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
+        if path.exists():
+            shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tfc_jax.classifier import RelationClassifier
 from tfc_jax.commands.predict import load_fitted
 from tfc_jax.data.example import Example, Label
-from tfc_jax.data.records import key
+from tfc_jax.data.records import Spellings
 from tfc_jax.data.sources import load_examples
 from tfc_jax.errors import UserError, at
 from tfc_jax.inference.support import CHUNK
@@ -23,17 +23,16 @@ FOLDS = 10
 Outcome = tuple[Label | None, Label | None, Label | None]  # true, predicted and forced labels
 
 
-def assess(model: str, examples: Path | None, descriptions: Path | None, data: str | None) -> str:
+def assess(model: str, examples: Path, descriptions: Path | None, data: str | None) -> str:
     held_out = load_examples(data) if data else []
     classifier = load_fitted(model, examples, descriptions)
-    with at(data or examples or model):
+    with at(data or examples):
         outcomes = _score(classifier, held_out) if data else _cross_validate(classifier)
     return label_report(*zip(*outcomes, strict=True))
 
 
 def _score(classifier: RelationClassifier, held_out: list[Example]) -> list[Outcome]:
-    spellings = {key(str(label)): label for label in classifier.classes_}
-    truth = [e.label and spellings.get(key(e.label), e.label) for e in held_out]
+    truth = list(map(Spellings(classifier.classes_), (example.label for example in held_out)))
     if unknown := sorted(map(str, set(truth) - {None, *classifier.classes_})):
         log.warning(
             "These labels have no examples, so they count as errors: %s.", ", ".join(unknown)
@@ -56,13 +55,13 @@ def _cross_validate(classifier: RelationClassifier) -> list[Outcome]:
     examples = [replace(e, label=x) for e, x in zip(whole.examples, whole.labels, strict=True)]  # type: ignore[arg-type]
     random.Random(0).shuffle(examples)
     examples.sort(key=lambda example: str(example.label))
-    distinct = {_identity(example): example.label for example in examples}
-    counts = Counter(distinct.values())
+    counts = Counter(label for _, label in {(_identity(e), e.label) for e in examples})
     if lone := [label for label in whole.relations if counts[label] == 1]:  # type: ignore[index]
         log.warning("With one example, these cannot be tested: %s.", ", ".join(map(str, lone)))
-    testable = [identity for identity, label in distinct.items() if label not in lone]
-    if not testable:
+    if not any(count > 1 for label, count in counts.items() if label is not None):
         raise UserError("cross-validation needs two examples of a relation; or give --data")
+    fixed = {_identity(example) for example in examples if example.label in lone}
+    testable = [one for one in dict.fromkeys(map(_identity, examples)) if one not in fixed]
     outcomes: list[Outcome] = []
     for fold in range(min(FOLDS, len(testable))):
         tested = set(testable[fold::FOLDS])

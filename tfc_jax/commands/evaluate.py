@@ -25,9 +25,11 @@ def evaluate_run(workdir: Workdir, data: str | None, descriptions: Path | None) 
     """Scores a run's best checkpoint on `data`, or on the splits that the run reports."""
     record = workdir.record()
     config = ConfigDict(record["config"])
+    if descriptions:
+        config.data.descriptions = str(descriptions)
     bundle = build(config, record["encoder"]["revision"])
     if data:
-        corpora = [bundle.corpus(data, descriptions or config.data.descriptions)]
+        corpora = [bundle.corpus(data, config.data.descriptions)]
     else:
         corpora = list(load_corpora(bundle, config, training=False).values())
     with Checkpoints(workdir.checkpoints) as checkpoints:

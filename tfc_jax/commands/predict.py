@@ -15,7 +15,7 @@ from tfc_jax.classifier import RelationClassifier, check_threshold
 from tfc_jax.data.example import Example
 from tfc_jax.data.files import read_examples, read_records
 from tfc_jax.data.output import check_output, write_records
-from tfc_jax.data.records import Fields, plain_name, to_example
+from tfc_jax.data.records import Fields, Spellings, plain_name, to_example
 from tfc_jax.data.relations import read_descriptions
 from tfc_jax.errors import UserError, at
 from tfc_jax.inference.support import CHUNK
@@ -36,7 +36,10 @@ def load_fitted(model: str, examples: Path | None, descriptions: Path | None) ->
             classifier.fit(labelled, descriptions=described)
         elif descriptions:
             saved = classifier.support
-            classifier.fit(saved.examples, saved.labels, {**saved.relations, **described})
+            spell, relations = Spellings(saved.relations), dict(saved.relations)
+            for label, about in described.items():
+                relations[spell(label)] = relations.get(spell(label), about).updated(about)
+            classifier.fit(saved.examples, saved.labels, relations)
         elif not classifier.is_fitted:
             raise UserError("the model has no examples of its own; give --examples")
     shown = set(classifier.support.labels)
@@ -57,27 +60,29 @@ def predict(
     nearest: int,
 ) -> None:
     check_threshold(threshold, abstain)
+    if nearest < 0:
+        raise UserError(f"--nearest cannot be {nearest}")
     if output:
         own = storage.model_folder(model).iterdir()
         check_output(output, [*filter(None, [input, examples, descriptions]), *own])
     added = ["predicted", "score", *["nearest"] * bool(nearest)]
     with _rereadable(input) as path:
-        # A first pass finds any fault before the model is loaded, and before anything is written.
+        classifier = load_fitted(model, examples, descriptions)
+        # A first pass finds any fault before anything is written.
         names: dict[str, None] = {}
-        long: list[tuple[str, Example]] = []
         total = 0
-        for place, fields, example in _read(path):
-            names |= dict.fromkeys(fields)
-            total += 1
-            if _is_long(example) and len(long) < CHUNK:
-                long.append((place, example))
+        try:
+            for place, fields, example in _read(path):
+                with at(place):
+                    classifier.bundle.tokenize.check(example)
+                names |= dict.fromkeys(fields)
+                total += 1
+        except UserError as error:
+            name = "standard input" if str(input) == "-" else str(input)
+            raise UserError(str(error).replace(str(path), name, 1)) from None
         if not total:
             log.warning("%s has no records.", input)
         renamed = _make_room(list(names), added)
-        classifier = load_fitted(model, examples, descriptions)
-        for place, example in long:
-            with at(place):
-                classifier.bundle.tokenize([example])
 
         def labelled() -> Iterator[Fields]:
             records = _read(path)
@@ -102,11 +107,6 @@ def _read(path: Path) -> Iterator[tuple[str, Fields, Example]]:
         with at(place):
             example = to_example(fields)
         yield place, fields, example
-
-
-def _is_long(example: Example) -> bool:
-    """Whether the entities may have more tokens than the model takes."""
-    return sum(end - start for start, end in (example.head, example.tail)) > 100
 
 
 def _make_room(names: list[str], added: list[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from tfc_jax.data.example import Example, Label
-from tfc_jax.data.records import is_blank, key, standardised, to_example
+from tfc_jax.data.records import Spellings, is_blank, standardised, to_example
 from tfc_jax.data.relations import Description
 from tfc_jax.errors import UserError, at
 
@@ -59,14 +59,14 @@ def _label(label: Any) -> Label | None:
 def as_relations(labels: list[Label | None], descriptions: Any) -> dict[Label, Description]:
     """Every class, in sorted order, with what is known about it."""
     relations = {label: Description.of(label) for label in labels if label is not None}
-    spellings = {key(str(label)): label for label in relations}
+    spell = Spellings(relations)
     if not isinstance(descriptions, Mapping):
         names = [] if descriptions is None else as_list(descriptions, "descriptions")
         descriptions = {_label(name): None for name in names}
     for label, given in descriptions.items():
         with at(f"descriptions[{label!r}]"):
             if (label := _label(label)) is not None:
-                label = label if label in relations else spellings.get(key(str(label)), label)
+                label = label if label in relations else spell(label)
                 is_ready = isinstance(given, Description)
                 relations[label] = given if is_ready else Description.of(label, given)
     if not relations:

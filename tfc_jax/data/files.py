@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from tfc_jax.data.example import Example
-from tfc_jax.data.records import Fields, key, standardised, to_example, to_label
+from tfc_jax.data.records import Fields, Spellings, key, standardised, to_example, to_label
 from tfc_jax.data.tables import find_header, read_table
 from tfc_jax.errors import UserError, at
 
 Records = Iterator[tuple[str, Fields]]  # Each comes with its place, such as "line 3".
 
 _LOOK_AHEAD = 30  # lines
+_NOT_UTF8 = "the file is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8')"
+_WRAPPERS = ("data", "examples", "items", "records", "rows", "sentences")  # keys, not labels
 _SEMEVAL_SENTENCE = re.compile(r'(\d+)\t"(.*)"\s*')
 
 
@@ -27,19 +29,17 @@ def read_records(path: Path) -> Records:
             for place, fields in _parse(path.suffix.lower(), first, chain(first, file)):
                 yield f"{path}: {place}", fields
         except UnicodeDecodeError:
-            raise UserError(
-                "the file is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8')"
-            ) from None
+            raise UserError(_NOT_UTF8) from None
 
 
 def read_examples(path: Path) -> list[Example]:
     """A file's labelled examples. Labels that differ in case or spacing alone are one label."""
-    spellings: dict[str, str] = {}
+    spell = Spellings()
     examples = []
     for place, fields in read_records(path):
         with at(place):
             example, label = to_example(fields), to_label(fields)
-        examples.append(replace(example, label=label and spellings.setdefault(key(label), label)))
+        examples.append(replace(example, label=spell(label)))
     if not examples:
         raise UserError(f"{path}: the file has no examples")
     return examples
@@ -48,7 +48,7 @@ def read_examples(path: Path) -> list[Example]:
 def _parse(suffix: str, first: list[str], lines: Iterator[str]) -> Records:
     start = next((line.strip() for line in first if line.strip()), "")
     if "\0" in start:
-        raise UserError("the file is not UTF-8 text; save it as UTF-8")
+        raise UserError(_NOT_UTF8)
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\[?\s*\{\s*"|[\[{]$', start):
         return _json(start, lines)
     if _SEMEVAL_SENTENCE.fullmatch(start):
@@ -135,7 +135,8 @@ def _by_relation(place: str, relations: dict[str, Any]) -> Records:
             case list():
                 for number, item in enumerate(value, 1):
                     for at_item, fields in _record(f"{where}, example {number}", item):
-                        yield at_item, {"label": label, **fields}
+                        is_ready = key(label) in _WRAPPERS or "label" in standardised(fields)
+                        yield at_item, fields if is_ready else {"label": label, **fields}
             case dict():
                 yield where, {"label": label, **value}
             case _:

@@ -2,20 +2,20 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
 
 from tfc_jax.data.example import Example, Span, check_text
-from tfc_jax.data.spans import TAG, find_pair, untag
+from tfc_jax.data.spans import TAG, find_pair, untag, whole_if_possible
 from tfc_jax.errors import UserError
 
 Fields = Mapping[str, Any]
 
 NO_RELATION = "no_relation"
-_NO_RELATION_KEYS = ("no relation", "none", "na")
+_NO_RELATION_KEYS = ("no relation", "no-relation", "none", "null", "na", "n/a")
 _SYNONYMS = {
     "sentence": "text",
     "relation": "label",
@@ -31,6 +31,18 @@ def key(name: str) -> str:
     return " ".join(normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
+class Spellings:
+    """Gives each label in the first of its spellings that it has met."""
+
+    def __init__(self, labels: Iterable[Any] = ()) -> None:
+        self._first: dict[str, Any] = {}
+        for label in labels:
+            self(label)
+
+    def __call__(self, label: Any) -> Any:
+        return None if label is None else self._first.setdefault(key(str(label)), label)
+
+
 def plain_name(name: object) -> str:
     return re.sub("[ -]", "_", key(str(name)))
 
@@ -42,7 +54,10 @@ def standard_name(name: object) -> str:
 def standardised(record: Fields) -> dict[str, Any]:
     """The record under our names. A synonym gives way to the name itself."""
     fields = {plain_name(name): value for name, value in record.items()}
-    return {_SYNONYMS[name]: value for name, value in fields.items() if name in _SYNONYMS} | fields
+    for synonym, name in _SYNONYMS.items():
+        if synonym in fields and isinstance(own := fields.get(name, ""), str) and not own:
+            fields[name] = fields[synonym]
+    return fields
 
 
 def is_blank(value: Any) -> bool:
@@ -82,13 +97,20 @@ def _from_text(fields: Fields) -> Example:
     if not TAG.search(text) and len(missing) < 2:
         if missing:
             raise UserError(f"the {missing[0]} is missing or blank")
-        return Example(text, *find_pair(text, entities["head"], entities["tail"]))
-    text, head, tail = untag(text)
-    for (role, given), span in zip(entities.items(), (head, tail), strict=True):
-        tagged = text[slice(*span)]
-        if given is not None and key(str(given)) not in map(key, map(str, (tagged, span, [*span]))):
-            raise UserError(f"the {role} is {given!r:.60}, but the tags mark {tagged[:60]!r}")
-    return Example(text, head, tail)
+        spans = find_pair(text, entities["head"], entities["tail"])
+        named = [fields.get(role) if f"{role}_start" in fields else None for role in entities]
+    else:
+        text, *spans = untag(text)  # type: ignore[assignment]
+        named = list(entities.values())
+    # Where an entity is given in two ways, they must agree.
+    for role, given, span in zip(entities, named, spans, strict=True):
+        marked = text[slice(*span)]
+        forms = [key(str(form)) for form in (marked, span, [*span])]
+        if given is not None and key(str(whole_if_possible(given))) not in forms:
+            raise UserError(
+                f"the {role} is {given!r:.60}, but its tags or offsets mark {marked[:60]!r}"
+            )
+    return Example(text, spans[0], spans[1])
 
 
 def _entity(fields: Fields, role: str) -> Any:
@@ -154,5 +176,5 @@ def to_label(record: Fields) -> str | None:
         raise UserError(f"the label is blank; for a pair with no relation, write {NO_RELATION}")
     if not isinstance(label, str | int | float):
         raise UserError(f"the label must be one name or number, not {label!r:.60}")
-    label = " ".join(str(label).split())
+    label = " ".join(str(whole_if_possible(label)).split())
     return None if key(label) in _NO_RELATION_KEYS else label

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
 from tfc_jax.data.example import Example, check_text
 from tfc_jax.data.files import read_records
-from tfc_jax.data.records import is_blank, key, standardised, to_label
+from tfc_jax.data.records import Spellings, is_blank, key, standardised, to_label
 from tfc_jax.errors import UserError, at
 
 _FIELDS = ("name", "description", "symmetric", "head_type", "tail_type")
@@ -46,6 +47,10 @@ class Description:
     def has_text(self) -> bool:
         return bool(self.name or self.description)
 
+    def updated(self, newer: "Description") -> Self:
+        """With whatever the newer description states."""
+        return replace(self, **{name: value for name, value in vars(newer).items() if value})
+
     def admits(self, example: Example) -> bool:
         """Whether the entities' types suit the relation. An entity with no type suits any."""
         return any(
@@ -72,18 +77,21 @@ def _types(value: Any) -> tuple[str, ...]:
 
 def read_descriptions(path: Path) -> dict[str, Description]:
     descriptions: dict[str, Description] = {}
-    seen = set()
+    spell = Spellings()
     for place, record in read_records(path):
+        fields = standardised(record if list(record) != ["text"] else {"label": record["text"]})
         with at(place):
-            if (label := to_label(record)) is None:
+            if (label := spell(to_label(fields))) is None:
                 continue
-            if key(label) in seen:
+            if label in descriptions:
                 raise UserError(f"the label {label!r} is described twice")
-            seen.add(key(label))
-            fields = {k: v for k, v in standardised(record).items() if k in _FIELDS}
-            if not fields and len(record) > 1:
+            for name in fields.keys() - set(_FIELDS):
+                for meant in get_close_matches(name, set(_FIELDS) - fields.keys(), 1, cutoff=0.8):
+                    raise UserError(f"the field {name!r} is unknown; did you mean {meant}?")
+            known = {name: value for name, value in fields.items() if name in _FIELDS}
+            if not known and len(record) > 1:
                 raise UserError("there is no description field")
-            descriptions[label] = Description.of(label, fields)
+            descriptions[label] = Description.of(label, known)
     if not descriptions:
         raise UserError(f"{path}: the file has no descriptions")
     return descriptions

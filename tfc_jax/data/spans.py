@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from numbers import Integral
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,8 @@ def _only(text: str, spans: list[Span], others: list[Span], role: str) -> Span:
 
 def mentions(text: str, entity: Any, name: str) -> list[Span]:
     """Every place of an entity, given as its text or as [start, end). Errors use its `name`."""
-    if isinstance(entity, Integral):  # such as a year
-        entity = str(entity)
+    if isinstance(entity, Real):  # such as a year
+        entity = str(whole_if_possible(entity))
     if isinstance(entity, str):
         if entity not in text and (written := _WRITTEN_OFFSETS.fullmatch(entity)):
             return [_checked(text, int(written[1]), int(written[2]), name)]
@@ -73,6 +73,11 @@ def mentions(text: str, entity: Any, name: str) -> list[Span]:
         case [start, end] if written := _WRITTEN_OFFSETS.fullmatch(f"[{start}, {end}]"):
             return [_checked(text, int(written[1]), int(written[2]), name)]
     raise UserError(f"{name} must be its text or [start, end] in characters, not {entity!r:.60}")
+
+
+def whole_if_possible(value: Any) -> Any:
+    """pandas turns 2009 into 2009.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _occurrences(text: str, entity: str, name: str) -> list[Span]:

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, NamedTuple, TextIO
 
 from tfc_jax.data.records import NO_RELATION, Fields, plain_name, standard_name
@@ -14,6 +14,7 @@ from tfc_jax.errors import UserError
 _KNOWN = {"text", "tokens", "head", "tail", "label", "description", "head_type", "tail_type"}
 # What a spreadsheet would run, after any apostrophes that already guard it.
 _FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
+_QUOTED = re.compile(r' *"(?:[^"]|"")*"')
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
@@ -24,16 +25,20 @@ class Header(NamedTuple):
 
 def find_header(lines: Sequence[str]) -> Header | None:
     """The line and the separator that give the most of our field names. Titles may stand above."""
-    best, most = None, 0
+    best, most = None, (0, False)
     for number, line in enumerate(takewhile(lambda line: not TAG.search(line), lines)):
         for separator in ",;\t|":
             cells = next(
                 csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []
             )
             names = _KNOWN.intersection(map(standard_name, cells))
-            if len(names) > most and names & {"text", "tokens", "label"}:
+            if (rank := (len(names), "text" in names)) > most and names & {
+                "text",
+                "tokens",
+                "label",
+            }:
                 # In a file of one column, a comma is part of the text.
-                best, most = Header(number, separator if len(cells) > 1 else "\0"), len(names)
+                best, most = Header(number, separator if len(cells) > 1 else "\0"), rank
     return best
 
 
@@ -41,7 +46,10 @@ def read_table(lines: Iterator[str], header: Header) -> Iterator[tuple[str, Fiel
     """The place and the fields of each row that is not empty."""
     for _ in range(header.lines_above):
         next(lines)
-    rows = _rows(lines, header)
+    first = next(lines)
+    if header.separator == "\t" and "predicted" not in first:
+        lines = (_requoted(line, first.count("\t")) for line in lines)
+    rows = _rows(chain([first], (line.removeprefix("\ufeff") for line in lines)), header)
     _, names = next(rows)
     plain = [plain_name(name) for name in names]
     if repeated := [name for name in plain if name and plain.count(name) > 1]:
@@ -62,6 +70,17 @@ def read_table(lines: Iterator[str], header: Header) -> Iterator[tuple[str, Fiel
         if "predicted" in names:  # We wrote it.
             fields = {_unguarded(name): _unguarded(cell) for name, cell in fields.items()}
         yield place, fields
+
+
+def _requoted(line: str, tabs: int) -> str:
+    """Programs write TSV without quoting, so a quote that opens a full row's cell may be text."""
+    cells = line.rstrip("\r\n").split("\t")
+    if len(cells) != tabs + 1:
+        return line
+    return (
+        "\t".join(c if _QUOTED.fullmatch(c) else '"' + c.replace('"', '""') + '"' for c in cells)
+        + "\n"
+    )
 
 
 def _rows(lines: Iterator[str], header: Header) -> Iterator[tuple[str, list[str]]]:

@@ -40,6 +40,12 @@ class EntityTokenizer:
             for (ids, roles), example in zip(marked, examples, strict=True)
         ]
 
+    def check(self, example: Example) -> None:
+        """Refuses an example whose entities do not fit. It is quick where they plainly do."""
+        entities = "".join(example.text[start:end] for start, end in (example.head, example.tail))
+        if len(entities.encode()) + 16 > self.max_length:
+            self([example])
+
     def describe(self, name: str, description: str = "") -> Sentence:
         """A relation's text, as `[CLS] @ name # : description [SEP]`. The name is both entities."""
         limit = min(DESCRIPTION_LENGTH, self.max_length)

@@ -8,9 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from tfc_jax.inference.scores import Scores, products, rivals, unit
-
-Vectors = Float[np.ndarray, "*episodes count features"]
+from tfc_jax.inference.scores import Scores, Vectors, products, rivals, unit
 
 PRIOR_CLASSES = 2  # With few classes, their mean says little about the task, so it is shrunk.
 

@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike, Float
 from tfc_jax.data.episodes import Draw
 from tfc_jax.data.tokens import Sentence
 
+Vectors = Float[np.ndarray, "*episodes count features"]
 Encoded = np.ndarray  # a sentence, in whatever form its model needs
 Texts = Sequence[Encoded | None]  # each class's name or description, if it has one
 

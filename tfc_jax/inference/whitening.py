@@ -7,12 +7,9 @@ others, which count for more once those are shrunk.
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Float
 
 from tfc_jax.data.tokens import Sentence
-from tfc_jax.inference.scores import unit
-
-Vectors = Float[np.ndarray, "*batch features"]
+from tfc_jax.inference.scores import Vectors, unit
 
 SENTENCES = 1000
 DIRECTIONS = 96
