@@ -98,6 +98,7 @@ def peak_memory(small: Bundle, examples: Path, queries: Sequence[Example]) -> No
     )
     BertModel(shapes).save_pretrained(folder / "encoder")
     encoder = pretrained.describe(str(folder / "encoder"), None, shapes)
+    small.config.skip_top = 0
     tiny = Bundle.build(small.config, encoder, small.tokenize.tokenizer, "float32")
     tiny.fitted = {name: small.fitted[name] for name in ("temperature", "none")}
     storage.write_files(folder / "tiny", tiny.files())

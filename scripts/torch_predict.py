@@ -59,6 +59,7 @@ class TorchClassifier:
         bert = AutoModel.from_pretrained(
             encoder["name"], revision=encoder["revision"], add_pooling_layer=False
         ).requires_grad_(False)
+        del bert.encoder.layer[encoder["num_layers"] - self.record["model"]["skip_top"] :]
         for number, layer in enumerate(bert.encoder.layer):
             for ours, theirs in LINEARS.items():
                 down, up = (
@@ -99,8 +100,10 @@ class TorchClassifier:
             inputs = self.bert.embeddings.word_embeddings(ids.clamp(0)) + self.roles[roles]
             words = self.bert(inputs_embeds=inputs, attention_mask=ids >= 0)[0].float()
             members = torch.stack([torch.isin(roles, entity) for entity in ENTITIES], 1).float()
-            means = members @ words / members.sum(-1, keepdim=True)
-            vectors.append(torch.cat([means.flatten(1), words[:, 0]], 1))
+            opening = torch.stack([roles == entity[2] for entity in ENTITIES], 1)
+            entities = (members / members.sum(-1, keepdim=True) + opening) @ words
+            parts = torch.cat([entities, words[:, :1]], 1)
+            vectors.append(torch.nn.functional.normalize(parts, dim=2).flatten(1))
         return torch.nn.functional.normalize(torch.cat(vectors)).numpy()[np.argsort(order)]
 
 

@@ -43,17 +43,21 @@ def bundle(config):
 
 
 def test_a_vector_is_the_head_the_tail_and_the_first_token(bundle):
-    sentences = [*bundle.corpus("demo_val").sentences[:30], bundle.tokenize.describe("")]
+    sentences = [*bundle.corpus("demo_val").sentences[:12], bundle.tokenize.describe("")]
     sentences += [bundle.tokenize.describe("is a", "the " * 50)]
     for sentence, vector in zip(sentences, make_matcher(bundle).vectors(sentences), strict=True):
-        words = np.asarray(bundle.model.embedder(pack_rows([sentence], 20)[0]))[0, : len(sentence)]
-        head = np.isin(
-            sentence[:, 1], [tokens.HEAD, tokens.BOTH, tokens.OPEN_HEAD, tokens.CLOSE_HEAD]
-        )
-        tail = np.isin(
-            sentence[:, 1], [tokens.TAIL, tokens.BOTH, tokens.OPEN_TAIL, tokens.CLOSE_TAIL]
-        )
-        close(vector, unit(np.r_[words[head].mean(axis=0), words[tail].mean(axis=0), words[0]]))
+        rows, roles = pack_rows([sentence], 20)[0], sentence[:, 1]
+        below, top = (np.asarray(bundle.model.embedder(rows, n))[0, : len(roles)] for n in (1, 0))
+        head = np.isin(roles, [tokens.HEAD, tokens.BOTH, tokens.OPEN_HEAD, tokens.CLOSE_HEAD])
+        tail = np.isin(roles, [tokens.TAIL, tokens.BOTH, tokens.OPEN_TAIL, tokens.CLOSE_TAIL])
+        parts = [
+            below[head].mean(axis=0) + below[roles == tokens.OPEN_HEAD][0],
+            below[tail].mean(axis=0) + below[roles == tokens.OPEN_TAIL][0],
+            below[0],
+        ]
+        close(vector, unit(unit(np.array(parts)).ravel()))
+        projected = unit(np.r_[top[head].mean(axis=0), top[tail].mean(axis=0), top[0]])
+        close(bundle.model.project(rows)[0, 0], projected)
 
 
 def test_loss(bundle, config):
@@ -62,7 +66,7 @@ def test_loss(bundle, config):
         described=np.array([True, False, True]), opposes=np.array([0, -1])
     )
     metrics = nnx.jit(task.loss)(bundle.model, item, jax.random.key(0))
-    vectors = np.concatenate(np.asarray(bundle.model.encode(item.rows)))[item.slots]
+    vectors = np.concatenate(np.asarray(bundle.model.project(item.rows)))[item.slots]
     negatives = [[9, 10], [10], [10]]
 
     def loss(anchor, right, wrong):

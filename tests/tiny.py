@@ -48,7 +48,7 @@ def config(encoder):
 def marker_config(encoder):
     markers, paper = fewrel_plus.get_config(), config(encoder)
     markers.update(precision="float32", data=paper.data.to_dict(), validation=paper.validation)
-    markers.model.update(encoder=encoder, lora_rank=2, max_length=20)
+    markers.model.update(skip_top=1, encoder=encoder, lora_rank=2, max_length=20)
     markers.episode.update(max_ways=3, negatives=2)
     markers.train.update(steps=4, batch_size=3, validate_every=4)
     markers.calibration.update(settings=((1, 2), (3, 0), (3, 1)), queries=60)

@@ -57,13 +57,17 @@ class Bundle:
                 f"model.max_length is {config.max_length}, "
                 f"but {encoder.name} takes at most {encoder.max_length} tokens"
             )
+        if config.get("skip_top", 0) >= encoder.num_layers:
+            raise UserError(
+                f"model.skip_top must be below the encoder's {encoder.num_layers} layers"
+            )
         rngs = None if seed is None and config.kind == "markers" else nnx.Rngs(seed or 0)
         make = partial(encoder.build, weights) if weights else encoder.load
         bert = make(config.lora_rank, precision, rngs)
         model = (
             Tfc(bert, **config.head, rngs=rngs)
             if rngs is not None and config.kind == "tfc"
-            else MarkerModel(bert)
+            else MarkerModel(bert, config.skip_top)
         )
         return cls(model, EntityTokenizer(tokenizer, config.max_length), encoder, config)
 

@@ -63,7 +63,10 @@ def _inherit(config: ConfigDict, overrides: Mapping[str, str]) -> None:
     if config.init_from not in storage.BUNDLED:
         config.init_from = str(folder.resolve())
     saved = SavedModel.read(folder).config
-    for name in ["encoder", "lora_rank", *["head"] * (saved.kind == config.model.kind)]:
+    own = [
+        name for name in ("head", "skip_top") if name in saved and saved.kind == config.model.kind
+    ]
+    for name in ["encoder", "lora_rank", *own]:
         if config.model[name] != saved[name] and any(
             k.startswith(f"model.{name}") for k in overrides
         ):
@@ -166,7 +169,7 @@ _RULES: dict[str, Rule] = {
         "shares between 0 and 1, such as (0.5,)",
     ),
     **dict.fromkeys(["ways", "max_ways"], _at_least(2)),
-    "negatives": _at_least(0),
+    **dict.fromkeys(["negatives", "skip_top"], _at_least(0)),
     "max_length": _at_least(8),
     **dict.fromkeys(["dropout", "warmup"], _FRACTION),
     **dict.fromkeys(

@@ -14,7 +14,7 @@ from tfc_jax.configs import fewrel
 def get_config(variant: str = "base") -> ConfigDict:
     config = fewrel.get_config()
     config.data.update(transfer="val_semeval", test="val_pubmed")
-    config.model.update(kind="markers", saved_as="float16")
+    config.model.update(kind="markers", saved_as="float16", skip_top=2)
     config.model.head = ConfigDict({"ridge": 1.5, "text_weight": 1.5, "trust": 20.0})
     config.episode = ConfigDict({"max_ways": 16, "shots": 2, "negatives": 4})
     del config.train.marker_weight, config.train.head_rate
@@ -24,7 +24,7 @@ def get_config(variant: str = "base") -> ConfigDict:
     )
     config.evaluation.none_rates = (0.15, 0.5)
     if variant == "small":
-        config.model.encoder = "sentence-transformers/all-MiniLM-L6-v2"
+        config.model.update(encoder="sentence-transformers/all-MiniLM-L6-v2", skip_top=1)
         config.train.update(steps=500, validate_every=250, embedder_rate=2e-3)
     elif variant != "base":
         raise ValueError("the variant must be base or small")

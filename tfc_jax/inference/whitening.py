@@ -13,7 +13,7 @@ from tfc_jax.inference.scores import Vectors, unit
 
 SENTENCES = 1000
 DIRECTIONS = 96
-FLOOR = 10.0  # times the mean variance: directions well below this stay as they are
+FLOOR = 15.0  # times the mean variance: directions well below this stay as they are
 
 
 def fit_whitening(

@@ -106,9 +106,9 @@ class Bert(nnx.Module):
             for number in range(num_layers)
         )
 
-    def __call__(self, rows: Rows) -> States:
+    def __call__(self, rows: Rows, skip_top: int = 0) -> States:
         x = _embed(self.words, self.positions, self.roles, self.norm, rows)
-        for layer in self.layers:
+        for layer in list(self.layers)[: len(self.layers) - skip_top]:
             x = layer(x, rows.sentence)
         return x
 

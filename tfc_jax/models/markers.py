@@ -7,42 +7,58 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from tfc_jax.data.packing import PADDING, Rows
 from tfc_jax.data.tokens import BOTH, CLOSE_HEAD, CLOSE_TAIL, HEAD, OPEN_HEAD, OPEN_TAIL, TAIL
-from tfc_jax.models.bert import Bert
+from tfc_jax.models.bert import Bert, States
 
 COSINE_SCALE = 12.0
 SHORTEST = 4  # tokens in a sentence, so that `start // SHORTEST` tells sentences apart
+
+# The vector of the sentence that starts at `start` in a row is in the slot `start // SHORTEST`.
+Slots = Float[Array, "rows slots 3*features"]
 
 
 class MarkerModel(nnx.Module):
     """It has no weights beside the encoder's: classes are fitted to its vectors in closed form."""
 
-    def __init__(self, embedder: Bert) -> None:
-        self.embedder = embedder
+    def __init__(self, embedder: Bert, skip_top: int) -> None:
+        """The top layers bend to the training relations, so `encode` reads below `skip_top`."""
+        self.embedder, self.skip_top = embedder, skip_top
 
-    def encode(self, rows: Rows) -> Float[Array, "rows slots 3*features"]:
-        """The vector of the sentence that starts at `start` is in slot `start // SHORTEST`."""
-        return sentence_vectors(self.embedder(rows), rows)
+    def encode(self, rows: Rows) -> Slots:
+        """For each entity its mean state plus its opening marker's, then the first token's."""
+        return _readout(self.embedder(rows, self.skip_top), rows)
+
+    def project(self, rows: Rows) -> Slots:
+        """What the loss sees: the entities' mean states and the first token's, at the top."""
+        parts = _parts(self.embedder(rows), rows)[..., :3, :]
+        return _unit(parts.reshape(*parts.shape[:2], -1))
 
 
 @jax.jit
-def sentence_vectors(
-    words: Float[Array, "rows width features"], rows: Rows
-) -> Float[Array, "rows slots 3*features"]:
-    """The mean states of the head and of the tail, and the first token's, joined at length 1."""
+def _readout(words: States, rows: Rows) -> Slots:
+    head, tail, first, open_head, open_tail = jnp.unstack(_parts(words, rows), axis=2)
+    return _unit(jnp.concatenate([*map(_unit, (head + open_head, tail + open_tail, first))], -1))
+
+
+def _parts(words: States, rows: Rows) -> Float[Array, "rows slots 5 features"]:
     width = words.shape[1]
     parts = jnp.stack(
         [
             jnp.isin(rows.roles, jnp.array([HEAD, BOTH, OPEN_HEAD, CLOSE_HEAD])),
             jnp.isin(rows.roles, jnp.array([TAIL, BOTH, OPEN_TAIL, CLOSE_TAIL])),
             (rows.position == 0) & (rows.sentence != PADDING),
+            rows.roles == OPEN_HEAD,
+            rows.roles == OPEN_TAIL,
         ],
         axis=1,
     )
     slot = (jnp.arange(width) - rows.position) // SHORTEST
     members = (slot[:, None, None] == jnp.arange(width // SHORTEST)[:, None, None]) & parts[:, None]
     weights = members / jnp.maximum(members.sum(axis=-1, keepdims=True), 1)
-    vectors = jnp.einsum("rspw,rwf->rspf", weights, words).reshape(*weights.shape[:2], -1)
-    return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(axis=-1, keepdims=True) + 1e-12)
+    return jnp.einsum("rspw,rwf->rspf", weights, words)
+
+
+def _unit(x: Array) -> Array:
+    return x * jax.lax.rsqrt(jnp.square(x).sum(axis=-1, keepdims=True) + 1e-12)
 
 
 def contrastive_loss(

@@ -96,7 +96,7 @@ class MarkerTask:
 
     def loss(self, model: MarkerModel, item: MarkerEpisode, key: PRNGKeyArray) -> Metrics:
         count, ways = self.sentences_per_episode, np.arange(self._ways)
-        vectors = jnp.concatenate(model.encode(item.rows))[item.slots]
+        vectors = jnp.concatenate(model.project(item.rows))[item.slots]
         sentences, texts, negatives = jnp.split(vectors, [count, count + self._ways])
         pairs = jnp.concatenate([sentences, negatives])
         classes = ways.repeat(self._shots)
