@@ -169,7 +169,7 @@ _RULES: dict[str, Rule] = {
         "shares between 0 and 1, such as (0.5,)",
     ),
     **dict.fromkeys(["ways", "max_ways"], _at_least(2)),
-    **dict.fromkeys(["negatives", "skip_top"], _at_least(0)),
+    **dict.fromkeys(["negatives", "skip_top", "doubt", "text_weight"], _at_least(0)),
     "max_length": _at_least(8),
     **dict.fromkeys(["dropout", "warmup"], _FRACTION),
     **dict.fromkeys(

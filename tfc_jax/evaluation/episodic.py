@@ -48,11 +48,12 @@ class Evaluation:
             log.warning("Skipping a setting. %s.", problem)
 
     def __call__(self, encoded: EncodedCorpus, fitted: Fitted) -> list[Result]:
-        """Without a calibration in `fitted`, there are accuracies only."""
+        """Without `none_rates` in the config, or a calibration in `fitted`, only accuracy."""
         results: list[Result] = []
+        fitted = fitted if self._none_rates else {}
         for text in encoded.texts:
             for setting, trials in self.trials.items():
-                results += self._closed(encoded, setting, trials, text, fitted)
+                results += self.closed(encoded, setting, trials, text, fitted)
             if encoded.can_describe(text):
                 for ways, (setting, trials) in {
                     s.ways: (s, t) for s, t in self.trials.items()
@@ -61,13 +62,13 @@ class Evaluation:
                         t._replace(draw=t.draw._replace(support=np.zeros((ways, 0), int)))
                         for t in trials
                     ]
-                    results += self._closed(encoded, setting._replace(shots=0), bare, text, fitted)
-        if "none" in fitted and self._none_rates:
+                    results += self.closed(encoded, setting._replace(shots=0), bare, text, fitted)
+        if "none" in fitted:
             for text in dict.fromkeys([encoded.texts[0], encoded.texts[-1]]):
                 results += self._open(encoded, text, fitted)
         return results
 
-    def _closed(
+    def closed(
         self,
         encoded: EncodedCorpus,
         setting: Setting,
@@ -79,7 +80,7 @@ class Evaluation:
         scores, labels = encoded.score(trials, text), labels_of(trials)
         correct = scores.logits.argmax(axis=1).reshape(labels.shape) == labels
         yield share(self.corpus.name, _name(setting, text), "accuracy", correct)
-        if "temperature" in fitted and self._none_rates and setting.ways == self._fewest_ways:
+        if "temperature" in fitted:
             confidence = probabilities(scores, fitted, NEVER).max(axis=1).reshape(labels.shape)
             yield calibration_error(self.corpus.name, _name(setting, text), confidence, correct)
 

@@ -23,6 +23,7 @@ class Discriminant:
         ridge: float,
         text_weight: float,
         trust: float,
+        doubt: float,
     ) -> None:
         """The examples are in class order, `counts` of each. A class with no text has zeros."""
         shots = np.array(counts, np.float32)
@@ -34,7 +35,9 @@ class Discriminant:
 
         # Texts count for as much as they agree with the examples: an unfamiliar name, for little.
         agreement = _total(np.vecdot(offsets, hints)) / (1 + _total(shown & described))
-        weight = np.where(shown, np.clip(trust * agreement, 0, text_weight), 1) * described
+        weight = (
+            np.where(shown, np.clip(trust * (agreement - doubt), 0, text_weight), 1) * described
+        )
         share = weight / (weight + shots)
         prototypes = offsets + share[..., None] * (hints - offsets)
 
@@ -68,8 +71,10 @@ class Discriminant:
         direction = [to_examples - flipped_to_examples, to_text - flipped_to_text]
         measures = [1.0, logits, rivals(logits), closeness, others, *direction]
         evidence = [products(measures, self._conditions), products([1.0, closeness], self._support)]
-        traits = self._traits.repeat(logits.shape[-2], axis=-2)
-        return Scores(logits, traits, np.concatenate(evidence, axis=-1))
+        # A query that is far from every class gets a temperature of its own.
+        nearest = closeness.max(axis=-1, keepdims=True)
+        traits = [self._traits.repeat(logits.shape[-2], axis=-2), nearest * self._traits[..., :4]]
+        return Scores(logits, np.concatenate(traits, axis=-1), np.concatenate(evidence, axis=-1))
 
 
 def _total(x: np.ndarray) -> Float[np.ndarray, "*batch 1"]:

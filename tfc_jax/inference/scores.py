@@ -18,7 +18,7 @@ class Scores(NamedTuple):
     """A ranking of the classes, and what calibration needs to turn it into probabilities."""
 
     logits: Float[np.ndarray, "*queries ways"]
-    traits: Float[np.ndarray, "*queries traits"]  # of the support set; they set the temperature
+    traits: Float[np.ndarray, "*queries traits"]  # They set the temperature.
     evidence: Float[np.ndarray, "*queries ways features"]  # that the query is of the class at all
 
 
