@@ -24,8 +24,8 @@ def get_config(variant: str = "base") -> ConfigDict:
     )
     config.evaluation.none_rates = (0.15, 0.5)
     if variant == "small":
-        config.model.update(encoder="sentence-transformers/all-MiniLM-L6-v2", skip_top=1)
-        config.train.update(steps=500, validate_every=250, embedder_rate=2e-3)
+        config.model.update(encoder="sentence-transformers/all-MiniLM-L6-v2", skip_top=0)
+        config.train.update(steps=500, validate_every=500, embedder_rate=2e-3)
     elif variant != "base":
         raise ValueError("the variant must be base or small")
     return config
