@@ -27,7 +27,7 @@ from tfc_jax import RelationClassifier, devices, pretrained, storage
 from tfc_jax.bundle import Bundle
 from tfc_jax.data.example import Example
 from tfc_jax.data.pairs import find_entities, ordered_pairs
-from tfc_jax.data.sources import load_examples
+from tfc_jax.data.sources import load_descriptions, load_examples
 from tfc_jax.main import command_line
 
 TFC = [sys.executable, "-m", "tfc_jax.main", "predict"]
@@ -65,7 +65,7 @@ def time_commands(model: str, dtype: str, examples: Path, queries: Path, repeats
     cache = str(queries.with_name("compiled"))
     command = [*TFC, queries, f"--examples={examples}", f"--model={model}"]
     ours = partial(run, command, JAX_COMPILATION_CACHE_DIR=cache)
-    theirs = partial(run, [*PEER, model, examples, queries, dtype])
+    theirs = partial(run, [*PEER, model, examples, queries, dtype], HF_HUB_OFFLINE="1")
     times = np.array([[seconds(ours), seconds(theirs)] for _ in range(1 + repeats)])
     peer = np.median(times[1:, 1])
     report("Command, 10 sentences, first ever run", times[0, 0], peer)
@@ -129,7 +129,12 @@ def main() -> None:
     data = load_examples(options.data)
     data = [data[number] for number in np.random.default_rng(0).permutation(len(data))]
     labels = list(dict.fromkeys(example.label for example in data))[:2]
-    examples = [e for label in labels for e in [e for e in data if e.label == label][:5]]
+    about = load_descriptions(options.data)
+    examples = [
+        replace(example, label=about[label].name if label in about else label)
+        for label in labels
+        for example in [e for e in data if e.label == label][:5]
+    ]
     queries = data[-options.sentences :]
     dtype = devices.announce("auto")
     ours = RelationClassifier.load(options.model).fit(examples)
