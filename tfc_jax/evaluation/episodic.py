@@ -22,6 +22,8 @@ from tfc_jax.reports.results import Result, calibration_error, share
 
 log = logging.getLogger(__name__)
 
+FEW_SENTENCES = 100
+
 Fitted = Mapping[str, np.ndarray]
 
 
@@ -46,6 +48,12 @@ class Evaluation:
             add(Setting(max(2, min(5, corpus.relations_with(2))), 1, 1))
         for problem in problems:
             log.warning("Skipping a setting. %s.", problem)
+        if len(corpus.labels) < FEW_SENTENCES:
+            log.warning(
+                "%s has only %d sentences, so new ones may score far outside the intervals.",
+                corpus.name,
+                len(corpus.labels),
+            )
 
     def __call__(self, encoded: EncodedCorpus, fitted: Fitted) -> list[Result]:
         """Without `none_rates` in the config, or a calibration in `fitted`, only accuracy."""
