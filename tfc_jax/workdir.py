@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 from filelock import FileLock, Timeout
 from ml_collections import ConfigDict
 
-from tfc_jax import storage
+from tfc_jax import devices, storage
 from tfc_jax.config import flatten
 from tfc_jax.errors import UserError
 
@@ -66,7 +65,7 @@ class Workdir:
     def lock(self) -> Iterator[None]:
         """Keeps other runs out. The system releases the lock when the process dies."""
         with contextlib.ExitStack() as held:
-            if jax.process_index() == 0:
+            if devices.is_lead():
                 self.path.mkdir(parents=True, exist_ok=True)
                 try:
                     held.enter_context(FileLock(self.path / _LOCK, blocking=False))

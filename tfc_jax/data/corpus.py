@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -66,8 +66,7 @@ class Corpus:
         rest = sorted(set(range(len(self.labels))).difference(held))
         return self._select(rest), replace(self._select(held), name=f"{self.name} (held out)")
 
-    def _select(self, numbers: Iterable[int]) -> Self:
-        numbers = list(numbers)
+    def _select(self, numbers: Sequence[int]) -> Self:
         return replace(
             self,
             examples=[self.examples[n] for n in numbers],

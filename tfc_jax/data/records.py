@@ -104,9 +104,11 @@ def _from_text(fields: Fields) -> Example:
         named = list(entities.values())
     # Where an entity is given in two ways, they must agree.
     for role, given, span in zip(entities, named, spans, strict=True):
+        if given is None:
+            continue
         marked = text[slice(*span)]
         forms = [key(str(form)) for form in (marked, span, [*span])]
-        if given is not None and key(str(whole_if_possible(given))) not in forms:
+        if key(str(whole_if_possible(given))) not in forms:
             raise UserError(
                 f"the {role} is {given!r:.60}, but its tags or offsets mark {marked[:60]!r}"
             )

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import jax
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
+
+from tfc_jax import devices
 
 
 class Scalars:
@@ -16,7 +17,7 @@ class Scalars:
 
     def __init__(self, folder: Path, first_step: int) -> None:
         self._file = None
-        if jax.process_index() == 0:
+        if devices.is_lead():
             folder.mkdir(exist_ok=True)
             self._file = EventsWriter(str(folder / "events"), f".{first_step}")
         # This hides what an interrupted run logged after its last checkpoint.
