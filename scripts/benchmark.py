@@ -28,12 +28,13 @@ from transformers import BertConfig, BertModel
 
 from tfc_jax import devices, pretrained
 from tfc_jax.bundle import Bundle
-from tfc_jax.commands.train import make_trainer
 from tfc_jax.configs import fewrel
 from tfc_jax.data.corpus import Corpus
 from tfc_jax.data.episodes import Draw
 from tfc_jax.data.sources import load_examples
 from tfc_jax.evaluation.episodic import Evaluation
+from tfc_jax.experiments.fewshot import load_corpus, make_task
+from tfc_jax.experiments.setup import make_trainer
 from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.main import command_line
 
@@ -100,8 +101,8 @@ def time_training(
     bundle: Bundle, bert: BertModel, config: ConfigDict, bfloat16: bool, steps: int
 ) -> dict[str, float]:
     """The median seconds per optimiser step, after a step to warm up."""
-    corpus = bundle.corpus(config.data.train)
-    trainer = make_trainer(bundle, corpus, config)
+    corpus = load_corpus(bundle, config.data.train)
+    trainer = make_trainer(bundle, make_task(bundle, corpus, config), config)
     first, *rest = [
         seconds(lambda step=step: trainer.step(trainer.batch(step))) for step in range(steps + 1)
     ]
@@ -121,9 +122,7 @@ def time_training(
             sentences = [corpus.sentences[member] for member in members]
             with autocast(tuned and bfloat16):
                 if tuned:
-                    states = peer.encode_sorted(
-                        sentences, 10 if DEVICE == "cpu" else len(sentences)
-                    )
+                    states = peer.encode_sorted(sentences, 8 if DEVICE == "cpu" else len(sentences))
                 else:
                     states = peer.encode(sentences, TOOLKIT_LENGTH)
                 logits = peer.score(states, draw.support[None], draw.query[None])[0]
@@ -214,7 +213,8 @@ def main() -> None:
     if jax.device_count() > 1:
         parser.error("PyTorch runs on one device here: choose it with CUDA_VISIBLE_DEVICES")
 
-    config.model.encoder = options.encoder
+    if options.encoder != config.model.encoder:
+        config.model.update(encoder=options.encoder, frozen_layers=0, skip_top=0)
     if options.random_weights and "TFC_DATA" not in os.environ:
         config.data.update(train="demo_train", validation="demo_val")
     config.train.marker_weight = 0.0  # Both sides minimise the paper's loss.
@@ -224,7 +224,7 @@ def main() -> None:
         f"jax {jax.__version__} in {precision}; torch {torch.__version__}"
     )
     bundle, bert = build(config, precision, options.random_weights)
-    corpus = bundle.corpus(config.data.validation)
+    corpus = load_corpus(bundle, config.data.validation)
     per_relation = round(options.share * len(corpus.labels) / len(set(corpus.labels)))
     corpus = corpus.subset(max(per_relation, 6))  # Five shots and a query need six.
     config.evaluation.queries = round(options.share * config.evaluation.queries)

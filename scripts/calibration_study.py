@@ -14,6 +14,7 @@ from tfc_jax.bundle import Bundle
 from tfc_jax.data.corpus import Corpus
 from tfc_jax.evaluation.encoded import EncodedCorpus
 from tfc_jax.evaluation.episodic import Evaluation
+from tfc_jax.experiments.fewshot import load_corpus
 from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.main import command_line
 from tfc_jax.reports.results import table
@@ -25,7 +26,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default="base")
     bundle = Bundle.load(storage.model_folder(parser.parse_args().model), devices.announce("auto"))
-    wiki, semeval = (bundle.corpus(split).subset(100) for split in ("val_wiki", "val_semeval"))
+    wiki, semeval = (
+        load_corpus(bundle, split).subset(100) for split in ("val_wiki", "val_semeval")
+    )
     pooled = Corpus(
         "pooled",
         [*wiki.examples, *semeval.examples],

@@ -17,6 +17,7 @@ from flax import nnx
 from tfc_jax import storage
 from tfc_jax.bundle import Bundle
 from tfc_jax.data.episodes import Setting
+from tfc_jax.experiments.fewshot import load_corpus
 from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.main import command_line
 from tfc_jax.models.composition import Composition
@@ -44,7 +45,7 @@ class Residual(nnx.Module):
 
 def episodes(bundle: Bundle, split: str, per_relation: int, count: int) -> tuple:
     """The vectors, and the sentence numbers of 5-way 1-shot supports and queries."""
-    corpus, matcher = bundle.corpus(split).subset(per_relation), make_matcher(bundle)
+    corpus, matcher = load_corpus(bundle, split).subset(per_relation), make_matcher(bundle)
     vectors = jnp.array(np.array([matcher.summary(e) for e in matcher.encode(corpus.sentences)]))
     sample, rng = corpus.sampler(Setting(5, 1, 1)), np.random.default_rng(0)
     support, queries, _ = map(np.array, zip(*(sample(rng) for _ in range(count)), strict=True))

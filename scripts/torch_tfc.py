@@ -46,12 +46,21 @@ class Lora(nn.Module):
         return self.base(x) + self.up(self.down(x))
 
 
+def _add_roles(layer: nn.Module, inputs: tuple) -> tuple:
+    roles = vars(layer).pop("roles")
+    return inputs[0] + roles, *inputs[1:]
+
+
 class TorchTfc(nn.Module):
     def __init__(self, bert: nn.Module, source: Tfc, lora_rank: int) -> None:
         """With `lora_rank` 0, every weight trains and inference has no adapter to pay for."""
         super().__init__()
         self.bert = copy.deepcopy(bert).requires_grad_(not lora_rank)
-        for parent in list(self.bert.encoder.modules()) if lora_rank else []:
+        layers, self.frozen_layers = self.bert.encoder.layer, source.embedder.frozen_layers
+        del layers[len(source.embedder.layers) :]
+        if self.frozen_layers:
+            layers[self.frozen_layers].register_forward_pre_hook(_add_roles)
+        for parent in list(layers[self.frozen_layers :].modules()) if lora_rank else []:
             for name, child in parent.named_children():
                 if isinstance(child, nn.Linear):
                     setattr(parent, name, Lora(child, lora_rank))
@@ -66,12 +75,12 @@ class TorchTfc(nn.Module):
         kernels = [tensor(matching.own.kernel), tensor(matching.matched.kernel)]
         self.fuse = linear(torch.cat(kernels), tensor(matching.matched.bias))
         units = matching.forward.units
-        self.lstm = nn.LSTM(units, units, batch_first=True, bidirectional=True)
+        self.lstm = nn.LSTM(self.fuse.out_features, units, batch_first=True, bidirectional=True)
         weights = {}
         for suffix, lstm in (("l0", matching.forward), ("l0_reverse", matching.backward)):
             weights[f"weight_ih_{suffix}"], weights[f"weight_hh_{suffix}"] = tensor(
                 lstm.kernel
-            ).T.chunk(2, 1)
+            ).T.split([self.fuse.out_features, units], 1)
             weights[f"bias_ih_{suffix}"] = tensor(lstm.bias)
             weights[f"bias_hh_{suffix}"] = torch.zeros(4 * units)
         self.lstm.load_state_dict(weights)
@@ -96,7 +105,11 @@ class TorchTfc(nn.Module):
         padded = np.stack([np.pad(s, ((0, width - len(s)), (0, 0))) for s in sentences])
         ids, roles, *distances = torch.tensor(padded, device=device).unbind(-1)
         real = (torch.arange(width) < torch.tensor(lengths)[:, None]).to(device)
-        inputs = self.bert.embeddings.word_embeddings(ids) + self.roles(roles)
+        inputs = self.bert.embeddings.word_embeddings(ids)
+        if self.frozen_layers:
+            self.bert.encoder.layer[self.frozen_layers].roles = self.roles(roles)
+        else:
+            inputs = inputs + self.roles(roles)
         words = self.bert(inputs_embeds=inputs, attention_mask=real).last_hidden_state
         to_head, to_tail = (
             d.clamp(-self.max_distance, self.max_distance) + self.max_distance for d in distances

@@ -14,15 +14,15 @@ import numpy as np
 from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
-from tfc_jax.commands.train import build, load_corpora, make_trainer
 from tfc_jax.config import load_config
+from tfc_jax.experiments.setup import build, experiment_for, make_trainer
 from tfc_jax.main import command_line, parse
 from tfc_jax.training.step import Batch, Metrics
 
 
 def losses(config: ConfigDict) -> Iterator[float]:
     bundle = build(config)
-    trainer = make_trainer(bundle, load_corpora(bundle, config)["train"], config)
+    trainer = make_trainer(bundle, experiment_for(config)(bundle, config).task, config)
     count = jax.local_device_count()
 
     @partial(jax.pmap, axis_name="devices")

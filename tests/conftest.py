@@ -68,6 +68,18 @@ def marker_run(tmp_path_factory, marker_flag):
 
 
 @pytest.fixture(scope="session")
+def domain_flag(tmp_path_factory, encoder_folder):
+    return write_config(tmp_path_factory.mktemp("config"), "domain_config", encoder_folder)
+
+
+@pytest.fixture(scope="session")
+def domain_run(tmp_path_factory, domain_flag):
+    workdir = tmp_path_factory.mktemp("domains")
+    main([domain_flag, f"--workdir={workdir}"])
+    return workdir
+
+
+@pytest.fixture(scope="session")
 def small():
     """Shared by the tests, each of which fits it afresh."""
     return RelationClassifier.load("small", precision="float32")

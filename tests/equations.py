@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfc_jax.data.tokens import OPEN_HEAD, OPEN_TAIL
+from tfc_jax.data.tokens import PLAIN
 
 
 def weights(param):
@@ -114,7 +114,8 @@ def cross_entropy(logits, labels):  # 3, 4
 
 
 def marker_vector(words, sentence):
-    vector = np.hstack([words[sentence[:, 1] == role][0] for role in (OPEN_HEAD, OPEN_TAIL)])
+    entities = [words[(sentence[:, n] == 0) & (sentence[:, 1] != PLAIN)] for n in (2, 3)]
+    vector = np.hstack([*(entity.mean(axis=0) for entity in entities), words[0]])
     return vector / np.linalg.norm(vector)
 
 

@@ -24,6 +24,11 @@ def reference_encoder(name):
     )
 
 
+def load(encoder, lora_rank, dtype="float32", **options):
+    options = {"frozen_layers": 0, "lora_rank": lora_rank, "dtype": dtype} | options
+    return encoder.load(**options, rngs=nnx.Rngs(0))
+
+
 def encode(bert, recorded, width=32):
     ids = np.split(recorded["ids"], recorded["lengths"].cumsum()[:-1])
     rows, spans = pack_rows(
@@ -47,13 +52,13 @@ def encode(bert, recorded, width=32):
 )
 def test_packed_rows_match_transformers_flax_model(name, width, lora_rank, dtype, tolerance):
     recorded = load_file(REFERENCE / f"{name}.safetensors")
-    bert = reference_encoder(name).load(lora_rank, dtype, nnx.Rngs(0))
+    bert = load(reference_encoder(name), lora_rank, dtype)
     np.testing.assert_allclose(encode(bert, recorded, width), recorded["states"], atol=tolerance)
 
 
 def test_folding_keeps_the_trained_adapters_and_the_original():
     recorded = load_file(REFERENCE / "bert.safetensors")
-    bert = reference_encoder("bert").load(4, "float32", nnx.Rngs(0))
+    bert = load(reference_encoder("bert"), 4)
     rng = np.random.default_rng(0)
     nnx.update(
         bert,
@@ -67,15 +72,24 @@ def test_folding_keeps_the_trained_adapters_and_the_original():
 
 
 def test_lora_trains_only_adapters_and_rank_zero_trains_everything():
-    adapted, full = (
-        reference_encoder("bert").load(rank, "float32", nnx.Rngs(0)) for rank in (4, 0)
-    )
+    adapted, full = (load(reference_encoder("bert"), rank) for rank in (4, 0))
     assert {path[-1] for path, _ in nnx.to_flat_state(nnx.state(adapted, nnx.Param))} == {
         "down",
         "up",
         "roles",
     }
     assert not jax.tree.leaves(nnx.state(full, nnx.Not(nnx.Param)))
+
+
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_frozen_layers_hold_nothing_that_trains(lora_rank):
+    bert = load(reference_encoder("bert"), lora_rank, frozen_layers=1)
+    paths = {path[:2] for path, _ in nnx.to_flat_state(nnx.state(bert, nnx.Param))}
+    assert paths == {("layers", 1), ("roles",)}
+    recorded = load_file(REFERENCE / "bert.safetensors")
+    np.testing.assert_allclose(encode(bert, recorded), recorded["states"], atol=2e-5)
+    bert.roles[...] += np.arange(bert.features)
+    assert np.abs(encode(bert, recorded) - recorded["states"]).max() > 0.1
 
 
 @pytest.mark.parametrize("outputs", [3, 9])
@@ -113,4 +127,4 @@ def test_incomplete_folders_are_refused(tmp_path, encoder_folder):
         (encoder_folder / "model.safetensors").read_bytes()[:-9]
     )
     with pytest.raises(UserError, match="damaged"):
-        pretrained.resolve(str(tmp_path))[0].load(0, "float32", nnx.Rngs(0))
+        load(pretrained.resolve(str(tmp_path))[0], 0)

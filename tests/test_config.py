@@ -48,7 +48,7 @@ def test_different_commands_get_different_workdirs(tmp_path):
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
-        ("--config=nothing", "neither a file nor one of demo, fewrel"),
+        ("--config=nothing", "neither a file nor one of crossre, demo, fewrel"),
         ("--config=demo:gates", "must be one of none, concat, gate, combine"),
         ("--config.train.step=5", "did you mean train.steps"),
         ("--config.train.steps=many", "expected a value of type int"),

@@ -2,6 +2,7 @@ import hashlib
 import json
 import threading
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -10,8 +11,9 @@ import pytest
 from tfc_jax.data.example import Example
 from tfc_jax.data.files import read_examples
 from tfc_jax.data.relations import Description
-from tfc_jax.data.sources import FEWREL_FILES, load_descriptions, load_examples
-from tfc_jax.data.tfds_builders import Fewrel
+from tfc_jax.data.releases import CROSSRE_FILES, FEWREL_FILES
+from tfc_jax.data.sources import load_descriptions, load_examples
+from tfc_jax.data.tfds_builders import Crossre, Fewrel
 from tfc_jax.errors import UserError
 
 RECORD = {
@@ -20,6 +22,11 @@ RECORD = {
     "t": ["y", "Q2", [[3, 4]]],
 }
 FILE = {f"P{number}": [RECORD] for number in range(20, 0, -1)}
+SENTENCE = {
+    "sentence": ["Lyon", "on", "the", "Rhône"],
+    "ner": [[0, 0, "city"], [2, 3, "river"]],
+    "relations": [[0, 0, 2, 3, "physical", ""], [0, 0, 2, 3, "named", ""]],
+}
 EXAMPLES = [Example("Lyon   on the Rhône Lyon", (0, 4), (10, 19), label) for label in FILE]
 
 
@@ -58,17 +65,23 @@ def test_bad_files_name_the_place_and_the_cause(tmp_path, content, message):
 
 @pytest.fixture
 def served_file(tmp_path, monkeypatch):
-    """Points the builder at a loopback server that holds one small split."""
+    """Points the builders at a loopback server that holds small splits."""
     files = {}
     for name, value in {"val_wiki": FILE, "pid2name": {"P1": ["next to", "beside"]}}.items():
         (tmp_path / f"{name}.json").write_bytes(content := json.dumps(value).encode())
         files[name] = len(content), hashlib.sha256(content).hexdigest()
+    domains = {}
+    for name in CROSSRE_FILES:
+        (path := tmp_path / f"{name}.json").parent.mkdir(exist_ok=True)
+        path.write_bytes(content := json.dumps(SENTENCE | {"doc_key": f"{path.stem}-1"}).encode())
+        domains[name] = len(content), hashlib.sha256(content).hexdigest()
     with ThreadingHTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
     ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setattr(Fewrel, "base_url", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setattr(Fewrel, "files", files)
+        for builder, served in ((Fewrel, files), (Crossre, domains)):
+            monkeypatch.setattr(builder, "base_url", f"http://127.0.0.1:{server.server_port}")
+            monkeypatch.setattr(builder, "files", served)
         monkeypatch.setattr("tensorflow_datasets.core.constants.DATA_DIR", str(tmp_path / "cache"))
         monkeypatch.delenv("TFC_DATA", raising=False)
         yield tmp_path / "val_wiki.json"
@@ -81,6 +94,16 @@ def test_download_keeps_the_order_and_is_cached(served_file, capsys):
     assert load_examples("val_wiki") == EXAMPLES
     assert load_descriptions("val_wiki")["P1"] == Description("next to", "beside")
     assert capsys.readouterr().out == ""
+
+
+def test_crossre_downloads_with_its_domains_and_all_its_labels(served_file):
+    pair = Example(
+        "Lyon on the Rhône", (0, 4), (8, 17), "physical", "city", "river", "ai", ("named",)
+    )
+    examples = load_examples("crossre_dev")
+    assert (examples[0], [e.domain for e in examples].count("news")) == (pair, 2)
+    unrelated = replace(pair.swapped(), label=None, other_labels=())
+    assert load_examples("crossre_dev", all_pairs=True)[:2] == [pair, unrelated]
 
 
 @pytest.mark.parametrize("fault", ["404", "checksum"])

@@ -62,9 +62,11 @@ def test_a_batch_of_three_gives_the_same_run(setup, finished_run, request):
     assert ours["value"] == pytest.approx(theirs["value"], abs=2)  # One near tie may flip.
 
 
-def test_the_marker_model_has_the_same_losses_on_four_devices(marker_run, marker_flag, tmp_path):
-    tiny.finish(tiny.start_tfc(marker_flag, f"--workdir={tmp_path}", JAX_NUM_CPU_DEVICES=4))
-    same_losses(tiny.scalars(tmp_path), marker_run)
+@pytest.mark.parametrize("kind", ["marker", "domain"])
+def test_other_tasks_have_the_same_losses_on_four_devices(kind, request, tmp_path):
+    flag, run = (request.getfixturevalue(f"{kind}_{name}") for name in ("flag", "run"))
+    tiny.finish(tiny.start_tfc(flag, f"--workdir={tmp_path}", JAX_NUM_CPU_DEVICES=4))
+    same_losses(tiny.scalars(tmp_path), run)
 
 
 def test_pmap_gives_the_same_losses(finished_run, config_flag):

@@ -11,7 +11,6 @@ from tests import equations, tiny
 from tests.test_model import close, normal, randomised
 from tfc_jax import RelationClassifier
 from tfc_jax.bundle import SavedModel
-from tfc_jax.commands.train import build
 from tfc_jax.data import tokens
 from tfc_jax.data.episodes import Setting
 from tfc_jax.data.negatives import other_pair
@@ -19,12 +18,15 @@ from tfc_jax.data.packing import pack_rows
 from tfc_jax.data.records import to_example
 from tfc_jax.data.sources import load_examples
 from tfc_jax.evaluation import calibrating
+from tfc_jax.experiments.fewshot import load_corpus
+from tfc_jax.experiments.setup import build
 from tfc_jax.inference import whitening
 from tfc_jax.inference.calibration import NoneRates, probabilities
 from tfc_jax.inference.discriminant import Discriminant
 from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.inference.scores import Scores, unit
 from tfc_jax.main import main
+from tfc_jax.models.markers import project
 from tfc_jax.tasks.markers import MarkerTask
 
 HEAD = tiny.marker_config("").model.head.to_dict()
@@ -43,7 +45,7 @@ def bundle(config):
 
 
 def test_a_vector_is_the_head_the_tail_and_the_first_token(bundle):
-    sentences = [*bundle.corpus("demo_val").sentences[:12], bundle.tokenize.describe("")]
+    sentences = [*load_corpus(bundle, "demo_val").sentences[:12], bundle.tokenize.describe("")]
     sentences += [bundle.tokenize.describe("is a", "the " * 50)]
     for sentence, vector in zip(sentences, make_matcher(bundle).vectors(sentences), strict=True):
         rows, roles = pack_rows([sentence], 20)[0], sentence[:, 1]
@@ -57,16 +59,18 @@ def test_a_vector_is_the_head_the_tail_and_the_first_token(bundle):
         ]
         close(vector, unit(unit(np.array(parts)).ravel()))
         projected = unit(np.r_[top[head].mean(axis=0), top[tail].mean(axis=0), top[0]])
-        close(bundle.model.project(rows)[0, 0], projected)
+        close(project(bundle.model.embedder(rows), rows)[0, 0], projected)
 
 
 def test_loss(bundle, config):
-    task = MarkerTask(bundle.corpus("demo_val"), bundle.tokenize, config)
-    item = task.sample(np.random.default_rng(0))._replace(
+    task = MarkerTask(load_corpus(bundle, "demo_val"), bundle.tokenize, config)
+    item = task.sample(np.random.default_rng(0), 0)._replace(
         described=np.array([True, False, True]), opposes=np.array([0, -1])
     )
     metrics = nnx.jit(task.loss)(bundle.model, item, jax.random.key(0))
-    vectors = np.concatenate(np.asarray(bundle.model.project(item.rows)))[item.slots]
+    vectors = np.concatenate(np.asarray(project(bundle.model.embedder(item.rows), item.rows)))[
+        item.slots
+    ]
     negatives = [[9, 10], [10], [10]]
 
     def loss(anchor, right, wrong):
@@ -123,7 +127,7 @@ def test_the_head_ignores_the_order_of_classes_and_examples(counts):
 
 @pytest.mark.parametrize("shots", [0, 2])
 def test_episodes_in_batches_score_as_single_support_sets_do(bundle, shots):
-    corpus, matcher = bundle.corpus("demo_val"), make_matcher(bundle)
+    corpus, matcher = load_corpus(bundle, "demo_val"), make_matcher(bundle)
     encoded, rng = matcher.encode(corpus.sentences), np.random.default_rng(0)
     draws = [corpus.sampler(Setting(3, shots, 2))(rng) for _ in range(50)]
     texts = [

@@ -6,15 +6,16 @@ import pytest
 from flax import nnx
 
 from tests import equations, tiny
-from tfc_jax.commands.train import build
 from tfc_jax.data.episodes import Draw, EpisodeLayout
 from tfc_jax.data.packing import PADDING, pack_rows
+from tfc_jax.experiments.fewshot import load_corpus
+from tfc_jax.experiments.setup import build
 from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.models.cnn import CnnEncoder
 from tfc_jax.models.composition import MODES, Composition
 from tfc_jax.models.matching import align
-from tfc_jax.models.tfc import ClassMatching, Tfc, attentive_prototypes
-from tfc_jax.tasks.tfc import TfcTask
+from tfc_jax.models.tfc import ClassMatching, attentive_prototypes
+from tfc_jax.tasks.episodes import TfcTask
 
 
 def close(actual, expected):
@@ -58,7 +59,7 @@ def model(bundle):
 
 @pytest.fixture(scope="module")
 def corpus(bundle):
-    return bundle.corpus("demo_val")
+    return load_corpus(bundle, "demo_val")
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +94,10 @@ def states(model, corpus, words):
     ]
 
 
+def token_states(model, rows):
+    return model.encode(model.embedder(rows), rows).reshape(rows.ids.size, -1)
+
+
 def draw(support, query):
     return Draw(np.array(support), np.array(query), np.zeros(len(query), int))
 
@@ -105,7 +110,7 @@ def expected_logits(model, states, draw):
 @pytest.mark.parametrize("width", [20, 64])
 def test_context_encoder_ignores_neighbours_and_padding(model, corpus, states, width):
     rows, spans = pack_rows(corpus.sentences[:9], width, min_rows=10)
-    encoded = np.asarray(nnx.jit(Tfc.encode)(model, rows))
+    encoded = np.asarray(nnx.jit(token_states)(model, rows))
     for start, length, expected in zip(*spans, states[:9], strict=True):
         close(encoded[start : start + length], expected)
 
@@ -132,7 +137,7 @@ def test_matching_lstm_and_pooling(model, corpus, states):
     episode = draw([[0, 1], [20, 21], [40, 41]], [5, 60])
     rows, spans = pack_rows(corpus.sentences, 64)
     laid_out = EpisodeLayout([episode], spans.length)(episode, spans)
-    match = nnx.jit(lambda m, rows, e: m.matching(m.encode(rows), e.support, 6, e.query))
+    match = nnx.jit(lambda m, rows, e: m.matching(token_states(m, rows), e.support, 6, e.query))
     expected = [
         [equations.aggregate(model.matching, states[s], states[q]) for q in episode.query]
         for s in episode.support.ravel()
@@ -205,7 +210,7 @@ def test_answers_depend_on_the_query_and_the_support_set_alone(scorer, corpus):
 def test_loss(model, corpus, words, states, config):
     task = TfcTask(corpus, config)
     members, episode = task.draw(np.random.default_rng(0))
-    metrics = nnx.jit(task.loss)(model, task.sample(np.random.default_rng(0)), jax.random.key(0))
+    metrics = nnx.jit(task.loss)(model, task.sample(np.random.default_rng(0), 0), jax.random.key(0))
     logits = expected_logits(model, [states[member] for member in members], episode)
     close(metrics["cross_entropy"], equations.cross_entropy(logits, episode.labels))
     vectors = np.array([equations.marker_vector(words[m], corpus.sentences[m]) for m in members])

@@ -13,13 +13,16 @@ from flax import nnx
 from safetensors.numpy import load_file
 
 from tests import tiny
-from tfc_jax import bundle, devices
+from tfc_jax import devices
 from tfc_jax.commands.evaluate import evaluate_model, evaluate_run
-from tfc_jax.commands.train import build, train
+from tfc_jax.commands.train import train
 from tfc_jax.config import load_config
 from tfc_jax.errors import UserError
 from tfc_jax.evaluation.encoded import EncodedCorpus
 from tfc_jax.evaluation.episodic import Evaluation
+from tfc_jax.experiments import fewshot
+from tfc_jax.experiments.fewshot import load_corpus
+from tfc_jax.experiments.setup import build
 from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.main import main
 from tfc_jax.training import loop
@@ -122,8 +125,8 @@ def test_an_extension_that_was_interrupted_can_be_taken_back(run, config_flag):
 
 
 def test_changed_data_is_refused(run, config_flag, monkeypatch):
-    load = bundle.load_examples
-    monkeypatch.setattr(bundle, "load_examples", lambda source: load(source)[1:])
+    load = fewshot.load_examples
+    monkeypatch.setattr(fewshot, "load_examples", lambda source: load(source)[1:])
     with pytest.raises(SystemExit, match="has changed since"):
         main([config_flag, f"--workdir={run}"])
 
@@ -158,7 +161,7 @@ class Line:
         self.scores, self.broken_item, self.items = iter(scores), broken_item, 0
         self.weights = []
 
-    def sample(self, rng):
+    def sample(self, rng, number):
         self.items += 1
         return np.float32(np.nan if self.items == self.broken_item else rng.normal())
 
@@ -189,6 +192,13 @@ def test_the_best_and_the_latest_states_are_kept_across_a_resume(tmp_path):
     assert tiny.saved_steps(tmp_path) == [4, 8]
 
 
+def test_patience_stops_a_run_for_good(tmp_path):
+    task = Line([1.0, 3.0, 2.0, 2.5])
+    for _ in range(2):
+        assert train_line(task, tmp_path, steps=20, patience=2) == task.weights[1]
+        assert tiny.saved_steps(tmp_path) == [4, 8]
+
+
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path):
     with pytest.raises(UserError, match=r"step 4: not finite.*loss.*checkpoint of step 3 is kept"):
         train_line(Line([1.0], broken_item=4), tmp_path)
@@ -198,10 +208,10 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_saves_the_step_and_stops(tmp_path, number):
     class Interrupted(Line):
-        def sample(self, rng):
+        def sample(self, rng, number):
             if self.items == 3:  # while step 3 is under way
                 signal.raise_signal(number)
-            return super().sample(rng)
+            return super().sample(rng, number)
 
     handler = signal.getsignal(number)
     with pytest.raises(KeyboardInterrupt):
@@ -237,7 +247,7 @@ def test_the_demo_learns(tmp_path):
     config = load_config("demo", {"evaluation.settings": "((5, 1),)", "evaluation.queries": "1500"})
     untrained = build(config)
     encoded = EncodedCorpus(
-        untrained.corpus("demo_val"), make_matcher(untrained), untrained.tokenize
+        load_corpus(untrained, "demo_val"), make_matcher(untrained), untrained.tokenize
     )
     [before] = Evaluation(encoded.corpus, config.evaluation)(encoded, {})
     [after] = train(config, Workdir(tmp_path))

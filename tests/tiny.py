@@ -1,16 +1,16 @@
 """A model small enough to train in seconds, and ways to look into its runs."""
 
+import json
 import os
-import shutil
-import struct
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 from safetensors.numpy import load_file, save_file
-from tensorboardX.proto.event_pb2 import Event
 
-from tfc_jax.configs import demo, fewrel_plus
+from tfc_jax.configs import crossre, demo, fewrel_plus
+from tfc_jax.training.scalars import read_scalars
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
@@ -19,9 +19,12 @@ STEPS = 6
 
 
 def write_encoder(folder):
-    """The random reference BERT, with a vocabulary of a few common words."""
-    shutil.copy(REFERENCE / "bert" / "config.json", folder)
+    """The random reference BERT, with more positions and a vocabulary of a few common words."""
+    config = json.loads((REFERENCE / "bert" / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 40}))
     weights = load_file(REFERENCE / "bert" / "model.safetensors")
+    positions = weights[name := "embeddings.position_embeddings.weight"]
+    weights[name] = np.concatenate([positions, -positions])
     save_file(
         {f"bert.{name}": value for name, value in weights.items()}, folder / "model.safetensors"
     )
@@ -35,7 +38,7 @@ def write_encoder(folder):
 def config(encoder):
     config = demo.get_config()
     config.precision = "float32"
-    config.model.update(encoder=encoder, lora_rank=2, max_length=20)
+    config.model.update(encoder=encoder, lora_rank=2, frozen_layers=1, max_length=20)
     config.model.head.update(filters=8, units=4, task_size=6, dropout=0.1)
     config.episode.update(ways=3, shots=2, queries=1)
     config.train.update(steps=STEPS, batch_size=3, save_every=1, validate_every=3)
@@ -54,6 +57,15 @@ def marker_config(encoder):
     markers.calibration.update(settings=((1, 2), (3, 0), (3, 1)), queries=60)
     markers.evaluation.update(settings=((3, 1),), queries=60)
     return markers
+
+
+def domain_config(encoder):
+    config = crossre.get_config()
+    config.update(precision="float32", init_from=None)
+    config.data.update(train="demo_train", validation="demo_train", test=None)
+    config.model.update(skip_top=0, encoder=encoder, lora_rank=2, max_length=40)
+    config.train.update(steps=4, batch_size=3, pairs=8)
+    return config
 
 
 def start(*arguments, **environment):
@@ -83,14 +95,7 @@ def finish(process):
 
 def scalars(workdir, tag="train/loss"):
     """A TensorBoard scalar by step."""
-    values = {}
-    for path in sorted((workdir / "tensorboard").iterdir()):
-        data = path.read_bytes()
-        while data:  # length, checksum, event, checksum
-            (length,) = struct.unpack_from("<Q", data)
-            event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
-            values.update((event.step, v.simple_value) for v in event.summary.value if v.tag == tag)
-    return values
+    return read_scalars(workdir / "tensorboard").get(tag, {})
 
 
 def saved_steps(workdir):

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -13,27 +13,32 @@ from ml_collections import ConfigDict
 from tokenizers import Tokenizer
 
 from tfc_jax import storage
-from tfc_jax.data.corpus import Corpus
-from tfc_jax.data.records import Spellings
-from tfc_jax.data.relations import Description, read_descriptions
-from tfc_jax.data.sources import load_descriptions, load_examples
+from tfc_jax.data.pairset import Inventory
 from tfc_jax.data.tokens import EntityTokenizer
-from tfc_jax.errors import UserError, at
+from tfc_jax.data.word_vectors import read_word_vectors
+from tfc_jax.errors import UserError
+from tfc_jax.models.bert import Bert
+from tfc_jax.models.domains import DomainModel
+from tfc_jax.models.glove import Glove, Table
 from tfc_jax.models.markers import MarkerModel
 from tfc_jax.models.tfc import Tfc
-from tfc_jax.pretrained import Encoder
+from tfc_jax.models.vectors import Gnn, Proto, VectorModel
+from tfc_jax.pretrained import Encoder, WordVectors
 
 Arrays = dict[str, np.ndarray]
+Model = Tfc | VectorModel | MarkerModel | DomainModel
 
 _FITTED = "fitted."
+_EPISODIC = {"tfc": Tfc, "proto": Proto, "gnn": Gnn}
 
 
 @dataclass
 class Bundle:
-    model: Tfc | MarkerModel
+    model: Model
     tokenize: EntityTokenizer
-    encoder: Encoder
+    encoder: Encoder | WordVectors
     config: ConfigDict  # the `model` section
+    inventory: Inventory | None = None  # of a multi-domain model
     # What is fitted once the steps are over: the whitening and the calibration.
     fitted: Arrays = field(default_factory=dict)
     step: int = 0
@@ -42,49 +47,39 @@ class Bundle:
     def build(
         cls,
         config: ConfigDict,
-        encoder: Encoder,
+        encoder: Encoder | WordVectors,
         tokenizer: Tokenizer,
         precision: str,
         seed: int | None = 0,
-        weights: Arrays | None = None,
+        pretrained: Arrays | None = None,
+        inventory: Inventory | None = None,
     ) -> Self:
-        """The pretrained encoder, or one with the given `weights`, under a new head.
+        """The encoder under a new head. `pretrained` may hold its frozen weights.
 
-        With no `seed`, its weights are to be replaced, so less time goes into drawing them.
+        With no `seed`, the new weights are to be replaced, so less time goes into drawing them.
         """
-        if config.max_length > encoder.max_length:
-            raise UserError(
-                f"model.max_length is {config.max_length}, "
-                f"but {encoder.name} takes at most {encoder.max_length} tokens"
-            )
-        if config.get("skip_top", 0) >= encoder.num_layers:
-            raise UserError(
-                f"model.skip_top must be below the encoder's {encoder.num_layers} layers"
-            )
         rngs = None if seed is None and config.kind == "markers" else nnx.Rngs(seed or 0)
-        make = partial(encoder.build, weights) if weights else encoder.load
-        bert = make(config.lora_rank, precision, rngs)
-        model = (
-            Tfc(bert, **config.head, rngs=rngs)
-            if rngs is not None and config.kind == "tfc"
-            else MarkerModel(bert, config.skip_top)
+        embedder: Any = (
+            _bert(config, encoder, precision, rngs, pretrained or {})
+            if isinstance(encoder, Encoder)
+            else _glove(config, encoder, pretrained or {})
         )
-        return cls(model, EntityTokenizer(tokenizer, config.max_length), encoder, config)
+        model: Model
+        if rngs is None or config.kind == "markers":
+            model = MarkerModel(embedder, config.skip_top)
+        elif inventory:
+            model = DomainModel(embedder, inventory, pooled=config.head.pooled, rngs=rngs)
+        else:
+            model = _EPISODIC[config.kind](embedder, **config.head, rngs=rngs)
+        return cls(model, EntityTokenizer(tokenizer, config.max_length), encoder, config, inventory)
 
-    def corpus(self, source: str, descriptions: str | Path | None = None) -> Corpus:
-        """Reads and tokenises a split or a file. A label with no description is its name."""
-        examples = load_examples(source)
-        known = load_descriptions(source) if self.config.kind == "markers" else {}
-        known |= read_descriptions(Path(descriptions)) if descriptions else {}
-        labels = sorted({example.label for example in examples if example.label is not None})
-        spell = Spellings(labels)
-        known = {spell(label): description for label, description in known.items()}
-        about = {label: known.get(label) or Description.of(label) for label in labels}
-        with at(source):
-            return Corpus(Path(source).stem, examples, self.tokenize(examples), about)
+    def origins(self) -> dict[str, Any]:
+        """What it takes, besides a config, to build this model again."""
+        inventory = {"inventory": self.inventory._asdict()} if self.inventory else {}
+        return {"encoder": asdict(self.encoder)} | inventory
 
     def weights(self) -> Arrays:
-        """The trained weights, as they are saved. Frozen ones stay with the encoder."""
+        """The trained weights, as they are saved. BERT's frozen ones stay with it."""
         return {
             name: np.asarray(param[...]).astype(self.config.saved_as)
             for name, param in self._params().items()
@@ -98,11 +93,7 @@ class Bundle:
     def files(self) -> dict[str, bytes]:
         """The content of a model's folder."""
         arrays = self.weights() | {_FITTED + name: value for name, value in self.fitted.items()}
-        record = {
-            "model": self.config.to_dict(),
-            "encoder": asdict(self.encoder),
-            "step": self.step,
-        }
+        record = {"model": self.config.to_dict(), **self.origins(), "step": self.step}
         return {
             "model.safetensors": safetensors.numpy.save(
                 {name: np.ascontiguousarray(value) for name, value in arrays.items()}
@@ -114,7 +105,15 @@ class Bundle:
     @classmethod
     def load(cls, folder: Path, precision: str) -> Self:
         saved = SavedModel.read(folder)
-        bundle = cls.build(saved.config, saved.encoder, saved.tokenizer, precision, seed=None)
+        bundle = cls.build(
+            saved.config,
+            saved.encoder,
+            saved.tokenizer,
+            precision,
+            None,
+            saved.weights,
+            saved.inventory,
+        )
         shapes = {name: param.shape for name, param in bundle._params().items()}
         if shapes != {name: weight.shape for name, weight in saved.weights.items()}:
             raise UserError(f"{folder}: the weights in model.safetensors do not fit model.json")
@@ -123,8 +122,42 @@ class Bundle:
         return bundle
 
     def _params(self) -> dict[str, nnx.Param]:
-        params = nnx.to_flat_state(nnx.state(self.model, nnx.Param))
+        params = nnx.to_flat_state(nnx.state(self.model, nnx.Any(nnx.Param, Table)))
         return {".".join(map(str, path)): param for path, param in params}
+
+
+def _bert(
+    config: ConfigDict, encoder: Encoder, precision: str, rngs: nnx.Rngs | None, pretrained: Arrays
+) -> Bert:
+    if config.max_length > encoder.max_length:
+        raise UserError(
+            f"model.max_length is {config.max_length}, "
+            f"but {encoder.name} takes at most {encoder.max_length} tokens"
+        )
+    if config.frozen_layers + config.skip_top >= encoder.num_layers:
+        raise UserError(
+            "model.frozen_layers and model.skip_top must together be below "
+            f"the encoder's {encoder.num_layers} layers"
+        )
+    is_given = "embeddings.word_embeddings.weight" in pretrained
+    return (partial(encoder.build, pretrained) if is_given else encoder.load)(
+        drop_top=0 if config.kind == "markers" else config.skip_top,
+        frozen_layers=config.frozen_layers,
+        lora_rank=config.lora_rank,
+        dtype=precision,
+        rngs=rngs,
+    )
+
+
+def _glove(config: ConfigDict, vectors: WordVectors, pretrained: Arrays) -> Glove:
+    if not config.head.get("filters"):
+        raise UserError("this model reads its markers' states, so it needs BERT, not word vectors")
+    saved = pretrained.get("embedder.table")
+    return Glove(read_word_vectors(Path(vectors.file))[1] if saved is None else saved)
+
+
+def inventory_in(record: dict[str, Any]) -> Inventory | None:
+    return Inventory(**record["inventory"]) if "inventory" in record else None
 
 
 @dataclass(frozen=True)
@@ -132,7 +165,8 @@ class SavedModel:
     """The content of a model's folder, read without loading its encoder."""
 
     config: ConfigDict
-    encoder: Encoder
+    encoder: Encoder | WordVectors
+    inventory: Inventory | None
     tokenizer: Tokenizer
     weights: Arrays
     fitted: Arrays
@@ -145,7 +179,8 @@ class SavedModel:
             arrays = safetensors.numpy.load_file(folder / "model.safetensors")
             return cls(
                 ConfigDict(record["model"]),
-                Encoder(**record["encoder"]),
+                (WordVectors if "file" in record["encoder"] else Encoder)(**record["encoder"]),
+                inventory_in(record),
                 Tokenizer.from_file(str(folder / "tokenizer.json")),
                 {n: a for n, a in arrays.items() if not n.startswith(_FITTED)},
                 {n.removeprefix(_FITTED): a for n, a in arrays.items() if n.startswith(_FITTED)},

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +16,8 @@ from tfc_jax.data.example import Example, Label
 from tfc_jax.data.pairs import Entity, Relation, find_entities, ordered_pairs
 from tfc_jax.errors import UserError
 from tfc_jax.inference.calibration import IN_ALL_PAIRS, IN_CHOSEN_PAIRS, NEVER, with_none
-from tfc_jax.inference.matchers import make_matcher
+from tfc_jax.inference.fixed import FixedLabels
+from tfc_jax.inference.matchers import FIXED_LABELS, make_matcher
 from tfc_jax.inference.support import SupportSet
 
 Sentences = Iterable[str | Mapping[str, Any] | Example]
@@ -43,7 +44,8 @@ class RelationClassifier:
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle = bundle
-        self._matcher = make_matcher(bundle)
+        self._fixed = FixedLabels(bundle) if bundle.inventory else None
+        self._matcher = None if self._fixed else make_matcher(bundle)
         self._fitted: SupportSet | None = None
 
     @classmethod
@@ -91,6 +93,8 @@ class RelationClassifier:
         description, or to a mapping of `description`, `symmetric`, `head_type` and `tail_type`.
         It may also be a list of names. A relation that is described needs no examples.
         """
+        if self._matcher is None:
+            raise UserError(FIXED_LABELS)
         items = as_list(examples, "examples")
         parsed, checked = as_examples(items, "examples"), as_labels(labels, items)
         relations = as_relations(checked, descriptions)
@@ -101,23 +105,32 @@ class RelationClassifier:
 
     @property
     def is_fitted(self) -> bool:
-        return self._fitted is not None
+        return bool(self._fixed or self._fitted)
 
     @property
     def support(self) -> SupportSet:
         if self._fitted is None:
-            raise UserError("the classifier knows no relations yet: call fit first")
+            unfitted = "the classifier knows no relations yet: call fit first"
+            raise UserError(FIXED_LABELS if self._fixed else unfitted)
         return self._fitted
 
     @property
+    def _scorer(self) -> FixedLabels | SupportSet:
+        return self._fixed or self.support
+
+    def check(self, example: Example) -> None:
+        """Refuses an example that is too long for the model, without running it."""
+        (self._fixed or self.bundle).tokenize.check(example)
+
+    @property
     def classes_(self) -> list[Label]:
-        return list(self.support.relations)
+        return list(self._scorer.relations)
 
     def predict_proba(
         self, sentences: Sentences, *, abstain: bool = True
     ) -> Float[np.ndarray, "sentences classes"]:
         """What a row leaves of 1 is the probability of no relation, or 0 without `abstain`."""
-        return self.support.probabilities(
+        return self._scorer.probabilities(
             as_examples(sentences, "sentences"), IN_CHOSEN_PAIRS if abstain else NEVER
         )
 
@@ -148,26 +161,42 @@ class RelationClassifier:
         ]
 
     def extract(
-        self, text: str, entities: Iterable[Any], *, threshold: float | None = None
+        self,
+        text: str,
+        entities: Iterable[Any],
+        *,
+        threshold: float | None = None,
+        domain: str | None = None,
     ) -> list[Relation]:
         """The relations among the entities, in the text's order.
 
         An entity is its text or `(start, end)`. With a type it is `(text, type)`,
-        `(start, end, type)`, or a mapping of such fields.
+        `(start, end, type)`, or a mapping of such fields. A multi-domain model uses the `domain`.
         """
-        return self.extract_many([(text, entities)], threshold=threshold)[0]
+        return self.extract_many([(text, entities)], threshold=threshold, domain=domain)[0]
 
     def extract_many(
-        self, texts: Iterable[tuple[str, Iterable[Any]]], *, threshold: float | None = None
+        self,
+        texts: Iterable[tuple[str, Iterable[Any]]],
+        *,
+        threshold: float | None = None,
+        domain: str | None = None,
     ) -> list[list[Relation]]:
         """`extract` for each (text, entities), which is faster than one call for each."""
         check_threshold(threshold)
+        if self._fixed and None not in self._fixed.labels:
+            raise UserError(
+                "this model gives every pair a relation, so it cannot extract; "
+                "train it with --config.model.no_relation=True"
+            )
         pairs = [
             ordered_pairs(text, find_entities(text, as_list(entities, "entities")))
             for text, entities in texts
         ]
         examples = [example for of_text in pairs for example in of_text.values()]
-        rows = self.support.probabilities(examples, IN_ALL_PAIRS)
+        if domain is not None:
+            examples = [replace(example, domain=str(domain)) for example in examples]
+        rows = self._scorer.probabilities(examples, IN_ALL_PAIRS)
         answers = iter(self._decide(rows, threshold))
         return [self._once([(*pair, next(answers)) for pair in of_text]) for of_text in pairs]
 
@@ -188,7 +217,7 @@ class RelationClassifier:
             if label is None:
                 continue
             first, second = sorted([head, tail], key=_offsets)
-            if self.support.relations[label].symmetric:
+            if self._scorer.relations[label].symmetric:
                 head, tail = first, second
             if (same := found.get((first, second, label))) is None or score > same.score:
                 found[first, second, label] = Relation(head, tail, label, score)

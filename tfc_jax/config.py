@@ -6,7 +6,7 @@ import hashlib
 import math
 import re
 import runpy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,15 @@ from ml_collections import ConfigDict
 
 from tfc_jax import storage
 from tfc_jax.bundle import SavedModel
-from tfc_jax.configs import fewrel, fewrel_plus
-from tfc_jax.data.sources import SPLITS, locate
+from tfc_jax.configs import crossre, fewrel, fewrel_plus, gnn, proto
+from tfc_jax.data.passages import OVERHEAD
+from tfc_jax.data.sources import SPLITS, locate, locate_encoder
 from tfc_jax.devices import PRECISIONS
 from tfc_jax.errors import UserError
 from tfc_jax.models.composition import MODES
 
 SHIPPED = Path(__file__).parent / "configs"
+KINDS = {"tfc": fewrel, "markers": fewrel_plus, "proto": proto, "gnn": gnn, "domains": crossre}
 
 
 def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
@@ -38,23 +40,39 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
         _override(config, key, text)
     if config.init_from is not None:
         _inherit(config, overrides)
-    if config.model.kind == "markers" and overrides.get("data.train", SPLITS[0]) not in SPLITS:
-        # FewRel says little about a user's own relations, so part of their file validates.
+    is_for_users = config.model.kind in ("markers", "domains")
+    if is_for_users and overrides.get("data.train", SPLITS[0]) not in SPLITS:
+        # A benchmark says little about a user's own relations, so part of their file validates.
         for role in ("validation", "transfer", "test"):
-            if config.data[role] in SPLITS and f"data.{role}" not in overrides:
+            if config.data.get(role) in SPLITS and f"data.{role}" not in overrides:
                 config.data[role] = None
     _check(config)
+    if config.model.kind == "gnn":
+        hold_to_ways(config, config.episode.ways, overrides)
     for key, source in config.data.items():
         if source is not None:
             config.data[key] = locate(source)
-    if (folder := Path(config.model.encoder).expanduser()).is_dir():
-        config.model.encoder = str(folder.resolve())
+    if config.init_from is None:
+        config.model.encoder = locate_encoder(config.model.encoder)
     return config
 
 
 def template(kind: str) -> ConfigDict:
     """The shipped config for a kind of model."""
-    return (fewrel_plus if kind == "markers" else fewrel).get_config()
+    return KINDS.get(kind, fewrel).get_config()
+
+
+def hold_to_ways(config: ConfigDict, ways: int, overrides: Collection[str] = ()) -> None:
+    """A GNN serves one number of classes, so every episode of its run has that number."""
+    is_given = config.init_from or "model.head.ways" in overrides
+    if is_given and config.model.head.ways != ways:
+        raise UserError(f"episode.ways must be {config.model.head.ways}, as model.head.ways is")
+    config.model.head.ways = ways
+    for name in ("validation", "calibration", "evaluation"):
+        settings = config[name].settings
+        if f"{name}.settings" in overrides and any(n != ways for n, _ in settings):
+            raise UserError(f"{name}.settings: a GNN trained for {ways} classes serves no other")
+        config[name].settings = tuple(dict.fromkeys((ways, shots) for _, shots in settings))
 
 
 def _inherit(config: ConfigDict, overrides: Mapping[str, str]) -> None:
@@ -63,14 +81,15 @@ def _inherit(config: ConfigDict, overrides: Mapping[str, str]) -> None:
     if config.init_from not in storage.BUNDLED:
         config.init_from = str(folder.resolve())
     saved = SavedModel.read(folder).config
-    own = [
-        name for name in ("head", "skip_top") if name in saved and saved.kind == config.model.kind
-    ]
-    for name in ["encoder", "lora_rank", *own]:
+    own = ["head", "skip_top"] * (saved.kind == config.model.kind)
+    for name in ["encoder", "lora_rank", "frozen_layers", *own]:
         if config.model[name] != saved[name] and any(
             k.startswith(f"model.{name}") for k in overrides
         ):
-            raise UserError(f"model.{name} comes from init_from, so it cannot be changed")
+            raise UserError(
+                f"model.{name} comes from init_from, so it cannot be changed; "
+                "--config.init_from=None starts afresh"
+            )
         config.model[name] = saved[name]
 
 
@@ -114,7 +133,7 @@ def _keys(config: ConfigDict) -> set[str]:
 def _override(config: ConfigDict, key: str, text: str) -> None:
     keys = _keys(config)
     if key == "model.kind":
-        raise UserError("model.kind comes with the config: choose fewrel or fewrel_plus")
+        raise UserError("model.kind comes with the config: choose another --config")
     if key not in keys:
         close = difflib.get_close_matches(key, keys, n=1)
         raise UserError(
@@ -123,6 +142,7 @@ def _override(config: ConfigDict, key: str, text: str) -> None:
     section, _, field = key.rpartition(".")
     parent = config[section] if section else config
     kind = parent.get_type(field)
+    text = text.capitalize() if kind is bool else text
     try:
         parent[field] = text if kind is str and text != "None" else ast.literal_eval(text)
     except (SyntaxError, TypeError, ValueError):
@@ -160,7 +180,10 @@ _OPTIONAL = ("init_from", "data.validation", "data.transfer", "data.test", "data
 _RULES: dict[str, Rule] = {
     "composition": _one_of(*MODES),
     "precision": _one_of(*PRECISIONS),
-    "kind": _one_of("tfc", "markers"),
+    "kind": _one_of(*KINDS),
+    "domain": _one_of("none", "embedding", "marker"),
+    "types": _one_of("none", "fine", "coarse"),
+    "metric": _one_of("macro_f1", "micro_f1", "loss"),
     "saved_as": _one_of("float32", "float16"),
     "settings": _settings(2, 1),
     "calibration.settings": _settings(1, 0),
@@ -169,9 +192,21 @@ _RULES: dict[str, Rule] = {
         "shares between 0 and 1, such as (0.5,)",
     ),
     **dict.fromkeys(["ways", "max_ways"], _at_least(2)),
-    **dict.fromkeys(["negatives", "skip_top", "doubt", "text_weight"], _at_least(0)),
+    **dict.fromkeys(
+        [
+            "negatives",
+            "skip_top",
+            "frozen_layers",
+            "patience",
+            "balance",
+            "final_rate",
+            "doubt",
+            "text_weight",
+        ],
+        _at_least(0),
+    ),
     "max_length": _at_least(8),
-    **dict.fromkeys(["dropout", "warmup"], _FRACTION),
+    **dict.fromkeys(["dropout", "warmup", "hide"], _FRACTION),
     **dict.fromkeys(
         ["seed", "lora_rank", "weight_decay", "embedder_rate", "head_rate", "marker_weight"],
         _at_least(0),
@@ -183,11 +218,15 @@ def _check(config: ConfigDict) -> None:
     for key, value in flatten(config.to_dict()):
         if value is None and key not in _OPTIONAL:
             raise UserError(f"{key} cannot be None")
-        default = _POSITIVE if isinstance(value, int | float) else None
+        default = _POSITIVE if type(value) in (int, float) else None
+        if key in ("model.head.filters", "model.head.task_size") and config.model.kind != "tfc":
+            default = _at_least(0)
         rule = _RULES.get(key) or _RULES.get(key.rpartition(".")[2], default)
         if rule and not rule[0](value):
             raise UserError(f"{key} is {value!r}, but must be {rule[1]}")
     if config.model.kind == "markers" and config.episode.shots < 2:
         raise UserError("episode.shots must be at least 2, for sentences to support one another")
+    if config.model.kind == "domains" and config.model.max_length < OVERHEAD + 8:
+        raise UserError(f"model.max_length must be at least {OVERHEAD + 8}, to leave room for text")
     if config.train.accumulate > config.train.batch_size:
         raise UserError("train.accumulate splits a batch, so it cannot exceed train.batch_size")

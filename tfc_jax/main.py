@@ -22,7 +22,7 @@ def parse(arguments: Sequence[str]) -> Arguments:
     """The options, and the `--config.KEY=VALUE` overrides."""
     parser = argparse.ArgumentParser(
         prog="tfc",
-        description="Few-shot relation classification. With no command, it trains.",
+        description="Relation classification with few labels. With no command, it trains.",
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(dest="command", required=True)
@@ -35,12 +35,12 @@ def parse(arguments: Sequence[str]) -> Arguments:
     train.add_argument(
         "--config",
         required=True,
-        help="a file, or demo, fewrel, fewrel2 or fewrel_plus; add :VARIANT for a variant",
+        help="a file, or a name such as demo, fewrel or crossre; add :VARIANT for a variant",
     )
     train.add_argument("--workdir", type=_path, help="the run's folder (default: under runs/)")
     evaluate = commands.add_parser(
         "eval",
-        help="score a model on episodes, or find how good your examples are",
+        help="score a model on labelled data, or find how good your examples are",
         allow_abbrev=False,
     )
     evaluate.add_argument("--workdir", type=_path, help="a run; its best checkpoint is scored")
@@ -65,6 +65,20 @@ def parse(arguments: Sequence[str]) -> Arguments:
     predict.add_argument(
         "--nearest", type=int, default=0, metavar="N", help="add the N most similar examples"
     )
+    plot = commands.add_parser("plot", help="draw the figures of runs", allow_abbrev=False)
+    plot.add_argument(
+        "--workdir", type=_path, action="append", required=True, help="a run; repeat it to compare"
+    )
+    plot.add_argument("--output", type=_path, help="a folder (default: the first run's plots/)")
+    submit = commands.add_parser(
+        "submit", help="answer the FewRel leaderboard's files", allow_abbrev=False
+    )
+    submit.add_argument("inputs", nargs="+", type=_path, help="the leaderboard's input files")
+    source = submit.add_mutually_exclusive_group(required=True)
+    source.add_argument("--workdir", type=_path, help="a finished run")
+    source.add_argument("--model", help="base, small, or a folder")
+    submit.add_argument("--descriptions", type=_path, help="such as FewRel's pid2name.json")
+    submit.add_argument("--output", type=_path, help="default: submission.zip, in the workdir")
 
     if not arguments:
         arguments = ["--help"]
@@ -78,7 +92,7 @@ def parse(arguments: Sequence[str]) -> Arguments:
             evaluate.error("--workdir is for episodes; with --examples, pass the run as --model")
         if not (options.workdir or options.data or options.examples):
             evaluate.error("give --data, --examples or --workdir")
-    if options.command != "train":
+    if options.command in ("eval", "predict"):
         options.model = options.model or "base"
     overrides = {
         k.removeprefix("--config."): v
@@ -99,7 +113,9 @@ def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
 
         predict(**{name: value for name, value in vars(options).items() if name != "command"})
         return
-    report = _train(options, overrides) if options.command == "train" else _evaluate(options)
+    commands = {"eval": _evaluate, "plot": _plot, "submit": _submit}
+    is_training = options.command == "train"
+    report = _train(options, overrides) if is_training else commands[options.command](options)
     if devices.is_lead():
         encoding = sys.stdout.encoding or "utf-8"
         print(report.encode(encoding, "backslashreplace").decode(encoding))
@@ -130,6 +146,20 @@ def _evaluate(options: argparse.Namespace) -> str:
     if options.workdir:
         return table(evaluate_run(Workdir(options.workdir), options.data, options.descriptions))
     return table(evaluate_model(options.model, options.data, options.descriptions))
+
+
+def _plot(options: argparse.Namespace) -> str:
+    from tfc_jax.commands.plot import plot
+
+    return "\n".join(map(str, plot(options.workdir, options.output)))
+
+
+def _submit(options: argparse.Namespace) -> str:
+    from tfc_jax.commands.submit import submit
+
+    output = options.output or Path(options.workdir or "", "submission.zip")
+    submit(options.model or options.workdir, options.inputs, options.descriptions, output)
+    return str(output)
 
 
 @contextlib.contextmanager

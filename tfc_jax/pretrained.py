@@ -1,4 +1,4 @@
-"""Fetches a pretrained encoder from Hugging Face, or from a folder."""
+"""Fetches a pretrained encoder from Hugging Face or a folder, or word vectors from a file."""
 
 import os
 from dataclasses import dataclass
@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flax import nnx
-from jax.typing import DTypeLike
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
+from tfc_jax.data.word_vectors import read_word_vectors
 from tfc_jax.errors import UserError
 from tfc_jax.models.bert import Bert
 
@@ -31,36 +30,36 @@ class Encoder:
     first_position: int
     max_length: int
 
-    def load(self, lora_rank: int, dtype: DTypeLike, rngs: nnx.Rngs | None) -> Bert:
+    def load(self, **options: Any) -> Bert:
         path = _file(self.name, "model.safetensors", self.revision)
         try:
-            return self.build(load_file(path), lora_rank, dtype, rngs)
+            return self.build(load_file(path), **options)
         except SafetensorError as error:
             raise UserError(f"{path} is damaged: {error}") from None
         except KeyError as error:
             raise UserError(f"{path}: the weight {error} is missing") from None
 
-    def build(
-        self,
-        weights: dict[str, np.ndarray],
-        lora_rank: int,
-        dtype: DTypeLike,
-        rngs: nnx.Rngs | None,
-    ) -> Bert:
+    def build(self, weights: dict[str, np.ndarray], drop_top: int = 0, **options: Any) -> Bert:
+        """The `options` are those of `Bert` that say how it trains and computes."""
         return Bert(
             {_plain_name(name): weight for name, weight in weights.items()},
-            num_layers=self.num_layers,
+            num_layers=self.num_layers - drop_top,
             num_heads=self.num_heads,
             epsilon=self.epsilon,
             first_position=self.first_position,
-            lora_rank=lora_rank,
-            dtype=dtype,
-            rngs=rngs,
+            **options,
         )
 
 
-def resolve(name: str, revision: str | None = None) -> tuple[Encoder, Tokenizer]:
+@dataclass(frozen=True)
+class WordVectors:
+    file: str  # Only training reads it: a saved model has the vectors.
+
+
+def resolve(name: str, revision: str | None = None) -> tuple[Encoder | WordVectors, Tokenizer]:
     """Looks up an encoder, by default at its newest revision, and pins it there."""
+    if Path(name).is_file():
+        return WordVectors(name), read_word_vectors(Path(name))[0]
     from transformers import AutoConfig, AutoTokenizer  # slow to import
 
     folder = _file(name, "config.json", revision).parent

@@ -26,6 +26,10 @@ class Workdir:
         return self.path / "checkpoints"
 
     @property
+    def scalars(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
     def model(self) -> Path:
         return self.path / "model"
 

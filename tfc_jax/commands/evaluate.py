@@ -1,4 +1,4 @@
-"""`tfc eval` on episodes, for a run or a saved model."""
+"""`tfc eval` for a run or a saved model: on episodes, or by domain."""
 
 import logging
 from pathlib import Path
@@ -6,14 +6,11 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from tfc_jax import devices, storage
-from tfc_jax.bundle import Bundle, SavedModel
-from tfc_jax.commands.train import build, load_corpora, restore_best
-from tfc_jax.config import template
-from tfc_jax.data.corpus import Corpus
+from tfc_jax.bundle import Bundle, SavedModel, inventory_in
+from tfc_jax.commands.train import restore_best
+from tfc_jax.config import hold_to_ways, template
 from tfc_jax.errors import UserError
-from tfc_jax.evaluation.encoded import EncodedCorpus
-from tfc_jax.evaluation.episodic import Evaluation
-from tfc_jax.inference.matchers import make_matcher
+from tfc_jax.experiments.setup import build, experiment_for
 from tfc_jax.reports.results import Result
 from tfc_jax.training.checkpoints import Checkpoints
 from tfc_jax.workdir import Workdir
@@ -21,17 +18,11 @@ from tfc_jax.workdir import Workdir
 log = logging.getLogger(__name__)
 
 
-def evaluate_run(workdir: Workdir, data: str | None, descriptions: Path | None) -> list[Result]:
-    """Scores a run's best checkpoint on `data`, or on the splits that the run reports."""
+def restore(workdir: Workdir) -> tuple[Bundle, ConfigDict]:
+    """A run's best checkpoint, and its config."""
     record = workdir.record()
     config = ConfigDict(record["config"])
-    if descriptions:
-        config.data.descriptions = str(descriptions)
-    bundle = build(config, record["encoder"]["revision"])
-    if data:
-        corpora = [bundle.corpus(data, config.data.descriptions)]
-    else:
-        corpora = list(load_corpora(bundle, config, training=False).values())
+    bundle = build(config, record["encoder"].get("revision"), inventory_in(record))
     with Checkpoints(workdir.checkpoints) as checkpoints:
         if not checkpoints.latest_step:
             raise UserError(f"{workdir.path} has no checkpoint yet")
@@ -41,24 +32,29 @@ def evaluate_run(workdir: Workdir, data: str | None, descriptions: Path | None) 
         bundle.fitted = saved.fitted
     else:
         bundle.fitted = {}
-        log.warning("The run has not ended, so these figures are before its final fitting.")
-    return _evaluate(bundle, corpora, config.evaluation)
+        log.warning("The run has not ended, so this model is before its final fitting.")
+    return bundle, config
+
+
+def evaluate_run(workdir: Workdir, data: str | None, descriptions: Path | None) -> list[Result]:
+    """Scores a run's best checkpoint on `data`, or on the splits that the run reports."""
+    return _evaluate(*restore(workdir), data, descriptions)
 
 
 def evaluate_model(model: str, data: str, descriptions: Path | None) -> list[Result]:
-    """Scores a saved model on `data`, in FewRel's settings."""
+    """Scores a saved model on `data`, in the settings of its kind's shipped config."""
     bundle = Bundle.load(storage.model_folder(model), devices.announce("auto"))
-    config = template(bundle.config.kind).evaluation
-    return _evaluate(bundle, [bundle.corpus(data, descriptions)], config)
+    config = template(bundle.config.kind)
+    if bundle.config.kind == "gnn":
+        hold_to_ways(config, bundle.config.head.ways)
+    return _evaluate(bundle, config, data, descriptions)
 
 
-def _evaluate(bundle: Bundle, corpora: list[Corpus], config: ConfigDict) -> list[Result]:
-    evaluations = [Evaluation(corpus, config) for corpus in corpora]
-    matcher = make_matcher(bundle)
-    return [
-        result
-        for evaluate in evaluations
-        for result in evaluate(
-            EncodedCorpus(evaluate.corpus, matcher, bundle.tokenize), bundle.fitted
-        )
-    ]
+def _evaluate(
+    bundle: Bundle, config: ConfigDict, data: str | None, descriptions: Path | None
+) -> list[Result]:
+    if descriptions and bundle.inventory:
+        raise UserError("a multi-domain model has fixed labels, so it takes no --descriptions")
+    if descriptions:
+        config.data.descriptions = str(descriptions)
+    return experiment_for(config).evaluate(bundle, config, data)

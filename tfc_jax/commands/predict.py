@@ -42,7 +42,7 @@ def load_fitted(model: str, examples: Path | None, descriptions: Path | None) ->
             classifier.fit(saved.examples, saved.labels, relations)
         elif not classifier.is_fitted:
             raise UserError("the model has no examples of its own; give --examples")
-    shown = set(classifier.support.labels)
+    shown = set(classifier.classes_ if classifier.bundle.inventory else classifier.support.labels)
     if bare := [str(label) for label in classifier.classes_ if label not in shown]:
         log.info("Known by their text alone: %s.", ", ".join(bare[:20]))
     return classifier
@@ -71,21 +71,18 @@ def predict(
         # A first pass finds any fault before anything is written.
         names: dict[str, None] = {}
         total = 0
-        try:
-            for place, fields, example in _read(path):
-                with at(place):
-                    classifier.bundle.tokenize.check(example)
-                names |= dict.fromkeys(fields)
-                total += 1
-        except UserError as error:
-            name = "standard input" if str(input) == "-" else str(input)
-            raise UserError(str(error).replace(str(path), name, 1)) from None
+        name = "standard input" if str(input) == "-" else str(input)
+        for place, fields, example in _read(path, name):
+            with at(place):
+                classifier.check(example)
+            names |= dict.fromkeys(fields)
+            total += 1
         if not total:
             log.warning("%s has no records.", input)
         renamed = _make_room(list(names), added)
 
         def labelled() -> Iterator[Fields]:
-            records = _read(path)
+            records = _read(path, name)
             with progress(None, "Predicting", total=total, unit="record", leave=False) as bar:
                 while chunk := list(islice(records, CHUNK)):
                     queries = [example for *_, example in chunk]
@@ -102,8 +99,8 @@ def predict(
         write_records(output, labelled(), [*(renamed.get(n, n) for n in names), *added])
 
 
-def _read(path: Path) -> Iterator[tuple[str, Fields, Example]]:
-    for place, fields in read_records(path):
+def _read(path: Path, name: str) -> Iterator[tuple[str, Fields, Example]]:
+    for place, fields in read_records(path, name=name):
         with at(place):
             example = to_example(fields)
         yield place, fields, example

@@ -13,8 +13,10 @@ from tfc_jax.configs import fewrel
 def get_config(variant: str = "combine") -> ConfigDict:
     config = fewrel.get_config(variant)
     config.data.update(train="demo_train", validation="demo_val")
-    config.model.encoder = "sentence-transformers/all-MiniLM-L6-v2"
-    config.episode.update(ways=8, queries=1)
+    config.model.update(
+        encoder="sentence-transformers/all-MiniLM-L6-v2", frozen_layers=0, skip_top=0
+    )
+    config.episode.shots = 1
     config.train.update(steps=60, embedder_rate=2e-3, save_every=30, validate_every=30)
     config.validation.queries = 500
     config.evaluation.update(settings=((5, 1), (5, 5)), queries=500)

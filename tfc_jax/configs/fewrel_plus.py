@@ -14,7 +14,7 @@ from tfc_jax.configs import fewrel
 def get_config(variant: str = "base") -> ConfigDict:
     config = fewrel.get_config()
     config.data.update(transfer="val_semeval", test="val_pubmed")
-    config.model.update(kind="markers", saved_as="float16", skip_top=2)
+    config.model.update(kind="markers", saved_as="float16", frozen_layers=0)
     config.model.head = ConfigDict({"ridge": 1.5, "text_weight": 1.5, "trust": 10.0, "doubt": 0.03})
     config.episode = ConfigDict({"max_ways": 16, "shots": 2, "negatives": 4})
     del config.train.marker_weight, config.train.head_rate

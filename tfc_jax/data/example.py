@@ -34,6 +34,8 @@ class Example:
     label: str | None = None
     head_type: str | None = None
     tail_type: str | None = None
+    domain: str | None = None
+    other_labels: tuple[str, ...] = ()  # Only the multi-domain task looks beyond `label`.
 
     def __post_init__(self) -> None:
         check_text(self.text)
@@ -56,6 +58,13 @@ class Example:
             return sum(map(len, words[:start])) + start, sum(map(len, words[:end])) + end - 1
 
         return cls(" ".join(words), characters("head", *head), characters("tail", *tail), label)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return () if self.label is None else tuple(dict.fromkeys([self.label, *self.other_labels]))
+
+    def entities(self) -> str:
+        return self.text[slice(*self.head)] + self.text[slice(*self.tail)]
 
     def swapped(self) -> Self:
         """The same, with the head and the tail in each other's place."""

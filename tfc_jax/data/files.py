@@ -8,8 +8,17 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from tfc_jax.data import crossre
 from tfc_jax.data.example import Example
-from tfc_jax.data.records import Fields, Spellings, key, standardised, to_example, to_label
+from tfc_jax.data.records import (
+    Fields,
+    Spellings,
+    key,
+    other_labels,
+    standardised,
+    to_example,
+    to_label,
+)
 from tfc_jax.data.tables import find_header, read_table
 from tfc_jax.errors import UserError, at
 
@@ -21,27 +30,46 @@ _WRAPPERS = ("data", "examples", "items", "records", "rows", "sentences")  # key
 _SEMEVAL_SENTENCE = re.compile(r'(\d+)\t"(.*)"\s*')
 
 
-def read_records(path: Path) -> Records:
-    """Errors name the file, and so do the places."""
-    with at(path), path.open(encoding="utf-8-sig", newline="") as file:
+def read_records(path: Path, all_pairs: bool = False, name: str = "") -> Records:
+    """Errors name the file, or give it another `name`, and so do the places."""
+    name = name or str(path)
+    with at(name), path.open(encoding="utf-8-sig", newline="") as file:
         try:
             first = list(islice(file, _LOOK_AHEAD))
-            for place, fields in _parse(path.suffix.lower(), first, chain(first, file)):
-                yield f"{path}: {place}", fields
+            records = _parse(path.suffix.lower(), first, chain(first, file))
+            for place, fields in pairs_of(records, all_pairs):
+                yield f"{name}: {place}", fields
         except UnicodeDecodeError:
             raise UserError(_NOT_UTF8) from None
 
 
-def read_examples(path: Path) -> list[Example]:
-    """A file's labelled examples. Labels that differ in case or spacing alone are one label."""
+def pairs_of(records: Records, all_pairs: bool) -> Records:
+    """The same records, but for a sentence in CrossRE's format, which holds several pairs."""
+    for place, fields in records:
+        if crossre.is_sentence(fields):
+            with at(place):
+                pairs = crossre.pair_records(fields, all_pairs)
+            yield from ((place, pair) for pair in pairs)
+        else:
+            yield place, fields
+
+
+def read_examples(path: Path, all_pairs: bool = False) -> list[Example]:
+    if not (examples := labelled(read_records(path, all_pairs))):
+        raise UserError(f"{path}: the file has no examples")
+    return examples
+
+
+def labelled(records: Records) -> list[Example]:
+    """Labels that differ in case or spacing alone are one label."""
     spell = Spellings()
     examples = []
-    for place, fields in read_records(path):
+    for place, fields in records:
         with at(place):
-            example, label = to_example(fields), to_label(fields)
-        examples.append(replace(example, label=spell(label)))
-    if not examples:
-        raise UserError(f"{path}: the file has no examples")
+            example, label, others = to_example(fields), to_label(fields), other_labels(fields)
+        examples.append(
+            replace(example, label=spell(label), other_labels=tuple(map(spell, others)))
+        )
     return examples
 
 
@@ -145,28 +173,9 @@ def _by_relation(place: str, relations: dict[str, Any]) -> Records:
 
 def _record(place: str, value: Any) -> Records:
     match value:
-        case {"sentence": list(words), "ner": list(entities), "relations": list(relations)}:
-            with at(place):
-                pairs = _crossre_pairs(words, entities, relations)
-            own = {k: v for k, v in value.items() if k not in ("sentence", "ner", "relations")}
-            yield from ((place, own | pair) for pair in pairs)
         case dict():
             yield place, value
         case str():
             yield place, {"text": value}
         case _:
             raise UserError(f"{place}: expected an object or a tagged sentence, not {value!r:.60}")
-
-
-def _crossre_pairs(words: list[str], entities: list, relations: list) -> list[dict[str, Any]]:
-    """A record for each labelled pair, with the first of its labels."""
-    pairs: dict[tuple[int, ...], dict[str, Any]] = {}
-    try:
-        types = {(start, end): kind for start, end, kind in entities}
-        for a, b, c, d, label, *_ in relations:
-            fields = {"tokens": words, "h": {"pos": [a, b + 1]}, "t": {"pos": [c, d + 1]}}
-            kinds = {"head_type": types.get((a, b)), "tail_type": types.get((c, d))}
-            pairs.setdefault((a, b, c, d), {**fields, **kinds, "label": label})
-    except (TypeError, ValueError) as error:
-        raise UserError(f"not in CrossRE's format: {error}") from None
-    return list(pairs.values())

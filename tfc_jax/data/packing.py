@@ -1,8 +1,8 @@
 """Packs sentences end to end into rows, so that little work goes into padding."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Int
@@ -13,6 +13,7 @@ PADDING = -1
 
 Lengths = Int[np.ndarray, " sentences"]
 Grid = Int[np.ndarray, "rows width"]
+Packed = TypeVar("Packed")
 
 
 class Rows(NamedTuple):
@@ -87,13 +88,22 @@ def lay_out(
 
 def pack_rows(sentences: Sequence[Sentence], width: int, min_rows: int = 0) -> tuple[Rows, Spans]:
     """Packs sentences for an encoder, and says where to find each of them in its output."""
+    rows = pack(np.array([len(sentence) for sentence in sentences]), width)
+    return fill_rows(sentences, rows, (max(len(rows), min_rows), width), Rows)
+
+
+def fill_rows(
+    sentences: Sequence[Int[np.ndarray, "length columns"]],
+    rows: Sequence[Sequence[int]],
+    shape: tuple[int, int],
+    kind: Callable[..., Packed],
+) -> tuple[Packed, Spans]:
+    """`kind` takes a grid for each column of the sentences, then `position` and `sentence`."""
     lengths = np.array([len(sentence) for sentence in sentences])
-    rows = pack(lengths, width)
-    sentence, position = lay_out(lengths, rows, (max(len(rows), min_rows), width))
+    sentence, position = lay_out(lengths, rows, shape)
     order = [number for row in rows for number in row]
-    columns = np.zeros((*sentence.shape, 4), np.int32)
+    columns = np.zeros((*shape, sentences[0].shape[1]), np.int32)
     columns[sentence != PADDING] = np.concatenate([sentences[number] for number in order])
     start = np.zeros(len(sentences), np.int32)
     start[order] = np.flatnonzero((sentence != PADDING) & (position == 0))
-    ids, roles, to_head, to_tail = np.moveaxis(columns, -1, 0)
-    return Rows(ids, roles, to_head, to_tail, position, sentence), Spans(start, lengths)
+    return kind(*np.moveaxis(columns, -1, 0), position, sentence), Spans(start, lengths)

@@ -16,6 +16,7 @@ Fields = Mapping[str, Any]
 
 NO_RELATION = "no_relation"
 _NO_RELATION_KEYS = ("no relation", "no-relation", "none", "null", "na", "n/a")
+_ABOUT = ("head_type", "tail_type", "domain")
 _SYNONYMS = {
     "sentence": "text",
     "relation": "label",
@@ -69,7 +70,7 @@ def is_blank(value: Any) -> bool:
 def to_example(record: Any) -> Example:
     """The sentence of an Example, a tagged string or a mapping, without its label."""
     if isinstance(record, Example):
-        return replace(record, label=None)
+        return replace(record, label=None, other_labels=())
     if not isinstance(record, str | Mapping):
         raise UserError(
             f"expected text with <e1> and <e2> tags, or the fields text, head and tail, "
@@ -84,8 +85,8 @@ def to_example(record: Any) -> Example:
         if example.head == example.tail:
             entity = example.text[slice(*example.head)]
             raise UserError(f"the head and the tail are the same words, {entity[:60]!r}")
-    types = {name: str(fields[name]) for name in ("head_type", "tail_type") if name in fields}
-    return replace(example, **types) if types else example  # type: ignore[arg-type]
+    about = {name: str(whole_if_possible(fields[name])) for name in _ABOUT if name in fields}
+    return replace(example, **about) if about else example  # type: ignore[arg-type]
 
 
 def _from_text(fields: Fields) -> Example:
@@ -165,6 +166,15 @@ def _integer(fields: Fields, name: str) -> int:
     if not (whole := re.fullmatch(r"(-?\d{1,9})(\.0+)?", str(fields.get(name)).strip())):
         raise UserError(f"{name} must be a whole number, not {fields.get(name)!r:.60}")
     return int(whole[1])
+
+
+def other_labels(record: Fields) -> list[str]:
+    """The labels of a pair after its first."""
+    if is_blank(labels := _nested(standardised(record).get("other_labels"))):
+        return []
+    if not isinstance(labels, list):
+        raise UserError(f'other_labels must be a list such as ["a", "b"], not {labels!r:.60}')
+    return list(filter(None, (to_label({"label": label}) for label in labels)))
 
 
 def to_label(record: Fields) -> str | None:

@@ -3,27 +3,19 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from tfc_jax.data.example import Example
 from tfc_jax.data.files import read_examples
 from tfc_jax.data.relations import Description, read_descriptions
+from tfc_jax.data.releases import CROSSRE_SPLITS, CROSSRE_URL, FEWREL_FILES, FEWREL_URL
 from tfc_jax.errors import UserError
 
-FEWREL_URL = (
-    "https://raw.githubusercontent.com/thunlp/FewRel/278a2315d2138810a379cd8d5718914dc56e2582/data"
-)
-FEWREL_FILES = {  # size in bytes, SHA-256
-    "train_wiki": (14298985, "8e9e58a05d559be773cbe18a8d4a16ba17e6d397663f9f05a056f894a94b92c1"),
-    "val_wiki": (3534147, "76bb44c2485b6faed358a3ce040eadafcc8a8835245cd7e6afc1bef672d4a0bf"),
-    "val_semeval": (2203006, "fd79cf35481f6596c23b92cd3ded3265481f3027a4b78d99921104f8fe632eb5"),
-    "val_pubmed": (432600, "fc0f13b534f6664fe0d8aec231d7590313bc6510d00dbc1b6746147f6a2b46e6"),
-}
-FEWREL_NAMES = (80278, "eeedd25512a8e4c2bc06b78009836d27de81807bcba6ed929debd5cd713c07ea")
 FEWREL_SYMMETRIC = ("P26", "P460", "P3373")  # spouse, said to be the same as, sibling
 DEMO_SPLITS = ("demo_train", "demo_val")
-SPLITS = (*FEWREL_FILES, *DEMO_SPLITS)
+SPLITS = (*FEWREL_FILES, *CROSSRE_SPLITS, *DEMO_SPLITS)
 
 
 def locate(source: str) -> str:
@@ -35,39 +27,71 @@ def locate(source: str) -> str:
     return str(path.resolve())
 
 
-def load_examples(source: str) -> list[Example]:
+def locate_encoder(name: str) -> str:
+    """A name on Hugging Face as it is, or an absolute path. `glove` is the file in TFC_DATA."""
+    path = Path(name).expanduser()
+    if name == "glove" and not path.is_file():
+        folder = Path(os.environ.get("TFC_DATA", ""), "glove").expanduser()
+        if not (found := sorted(folder.glob("glove.6B.50d*.txt*"))):
+            raise UserError(
+                "this config needs word vectors: get glove.6B.50d.txt from "
+                "https://nlp.stanford.edu/projects/glove/ and give --config.model.encoder=FILE"
+            )
+        path = found[0]
+    if not path.exists() and path.suffix.lower() in (".txt", ".gz"):
+        raise UserError(f"the word vectors {name} do not exist")
+    return str(path.resolve()) if path.exists() else name
+
+
+def load_examples(source: str, all_pairs: bool = False) -> list[Example]:
+    """With `all_pairs`, CrossRE's format also gives its unlabelled pairs, as no relation."""
     if source in DEMO_SPLITS:
         return read_examples(Path(__file__).with_name(f"{source}.tsv"))
-    if source not in FEWREL_FILES:
-        return read_examples(Path(locate(source)))
-    return read_examples(path) if (path := _local(source)) else _download(source)[0]
+    if source not in SPLITS:
+        return read_examples(Path(locate(source)), all_pairs)
+    if source in FEWREL_FILES:
+        return read_examples(_local("fewrel", source)) if _is_local() else _fewrel(source)[0]
+    if _is_local():
+        paths = [_local("crossre", name) for name in CROSSRE_SPLITS[source]]
+        return [example for path in paths for example in read_examples(path, all_pairs)]
+    with _downloading("CrossRE", f"crossre_data and crossre_extension from {CROSSRE_URL}"):
+        from tfc_jax.data.tfds_builders import load_crossre  # slow to import
+
+        return load_crossre(source, all_pairs)
 
 
 def load_descriptions(source: str) -> dict[str, Description]:
     """The descriptions that come with a split: Wikidata's, for FewRel 1.0."""
     if source not in ("train_wiki", "val_wiki"):
         return {}
-    found = read_descriptions(path) if (path := _local("pid2name")) else _download(source)[1]
+    found = read_descriptions(_local("fewrel", "pid2name")) if _is_local() else _fewrel(source)[1]
     return {label: replace(d, symmetric=label in FEWREL_SYMMETRIC) for label, d in found.items()}
 
 
-def _local(name: str) -> Path | None:
-    if not (folder := os.environ.get("TFC_DATA")):
-        return None
-    if not (path := Path(folder, "fewrel", f"{name}.json").expanduser()).is_file():
+def _is_local() -> bool:
+    return bool(os.environ.get("TFC_DATA"))
+
+
+def _local(benchmark: str, name: str) -> Path:
+    if not (path := Path(os.environ["TFC_DATA"], benchmark, f"{name}.json").expanduser()).is_file():
         raise UserError(f"TFC_DATA is set, but {path} does not exist")
     return path
 
 
-def _download(split: str) -> tuple[list[Example], dict[str, Description]]:
-    from tfc_jax.data.tfds_builders import load_split  # slow to import
+def _fewrel(split: str) -> tuple[list[Example], dict[str, Description]]:
+    with _downloading("FewRel", f"{FEWREL_URL}/{split}.json and pid2name.json"):
+        from tfc_jax.data.tfds_builders import load_fewrel  # slow to import
 
+        return load_fewrel(split)
+
+
+@contextlib.contextmanager
+def _downloading(benchmark: str, files: str) -> Iterator[None]:
     try:
         with contextlib.redirect_stdout(sys.stderr):  # Standard output is for results.
-            return load_split(split)
+            yield
     except Exception as error:  # Network and checksum errors have no common base.
         raise UserError(
-            f"could not download FewRel: {str(error).strip().splitlines()[0]}\n"
-            f"To use a local copy, save {FEWREL_URL}/{split}.json and pid2name.json "
-            "in DIR/fewrel, and set TFC_DATA=DIR."
+            f"could not download {benchmark}: {str(error).strip().splitlines()[0]}\n"
+            f"To use a local copy, save {files} in DIR/{benchmark.lower()}, and set TFC_DATA=DIR."
         ) from None

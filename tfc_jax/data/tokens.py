@@ -19,7 +19,7 @@ Pieces = list[tuple[str, int]]  # parts of a text, each with its role
 PLAIN, HEAD, TAIL, BOTH, OPEN_HEAD, CLOSE_HEAD, OPEN_TAIL, CLOSE_TAIL = range(8)
 NUM_ROLES = 8
 DESCRIPTION_LENGTH = 40  # tokens
-_MARKERS = {OPEN_HEAD: "@", CLOSE_HEAD: "@", OPEN_TAIL: "#", CLOSE_TAIL: "#"}
+MARKERS = {OPEN_HEAD: "@", CLOSE_HEAD: "@", OPEN_TAIL: "#", CLOSE_TAIL: "#"}
 
 
 class EntityTokenizer:
@@ -42,8 +42,7 @@ class EntityTokenizer:
 
     def check(self, example: Example) -> None:
         """Refuses an example whose entities do not fit. It is quick where they plainly do."""
-        entities = "".join(example.text[start:end] for start, end in (example.head, example.tail))
-        if len(entities.encode()) + 16 > self.max_length:
+        if len(example.entities().encode()) + 16 > self.max_length:
             self([example])
 
     def describe(self, name: str, description: str = "") -> Sentence:
@@ -75,12 +74,19 @@ class EntityTokenizer:
             return sentence
         distance = np.abs(sentence[:, 2:]).min(axis=1)
         distance[[0, -1]] = 0
-        if (needed := np.sum(distance == 0)) > self.max_length:
-            raise UserError(
-                f"the entities of {example.text[:60]!r}… take {needed} tokens with their markers, "
-                f"but the model's max_length is {self.max_length}"
-            )
-        return sentence[np.sort(np.argsort(distance, kind="stable")[: self.max_length])]
+        return sentence[nearest_tokens(distance, self.max_length, example)]
+
+
+def nearest_tokens(
+    distance: Int[np.ndarray, " length"], limit: int, example: Example
+) -> Int[np.ndarray, " limit"]:
+    """The places of the tokens to keep. Those at distance 0 are never dropped."""
+    if (needed := np.sum(distance == 0)) > limit:
+        raise UserError(
+            f"the entities of {example.text[:60]!r}… take {needed} tokens, "
+            f"but the model's max_length leaves room for {limit}"
+        )
+    return np.sort(np.argsort(distance, kind="stable")[:limit])
 
 
 def _mark(example: Example, max_length: int) -> Pieces:
@@ -100,7 +106,7 @@ def _mark(example: Example, max_length: int) -> Pieces:
             del words[max_length:-max_length]  # They would be cropped, so spare the tokenizer.
             pieces.append((" ".join(words), role))
         if marker != PLAIN:
-            pieces.append((_MARKERS[marker], marker))
+            pieces.append((MARKERS[marker], marker))
     return pieces
 
 

@@ -15,8 +15,8 @@ from tfc_jax.inference.calibration import (
     IN_CHOSEN_PAIRS,
     NEVER,
     NoneRates,
+    best_or_none,
     probabilities,
-    with_none,
 )
 from tfc_jax.reports.results import Result, calibration_error, share
 
@@ -96,9 +96,8 @@ class Evaluation:
         """Some queries are of no class, and the model may say so."""
 
         def answers(trials: list[Trial], rates: NoneRates) -> np.ndarray:
-            rows = with_none(probabilities(encoded.score(trials, text), fitted, rates))
-            best = rows.argmax(axis=1).reshape(len(trials), -1)
-            return np.where(best == rows.shape[1] - 1, NONE, best)
+            rows = probabilities(encoded.score(trials, text), fitted, rates)
+            return best_or_none(rows).reshape(len(trials), -1)
 
         for setting, trials in self.trials.items():
             if setting.ways != self._fewest_ways:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
+from tfc_jax.data.episodes import NONE
 from tfc_jax.inference.scores import Scores
 
 Probabilities = Float[np.ndarray, "queries ways"]
@@ -36,16 +37,24 @@ def probabilities(
     """
     logits = np.exp(scores.traits @ fitted["temperature"])[:, None] * scores.logits.astype(float)
     logits = np.where(allowed, logits, -np.inf)
-    shares = np.exp(logits - logits.max(axis=1, keepdims=True))
-    shares /= shares.sum(axis=1, keepdims=True)
     odds = np.exp((best_evidence(scores, logits) @ fitted["none"]).clip(max=50)) @ np.array(rates)
-    return shares / (1 + odds / (1 - sum(rates)))[:, None]
+    return softmax(logits) / (1 + odds / (1 - sum(rates)))[:, None]
+
+
+def softmax(logits: Float[np.ndarray, "queries ways"]) -> Probabilities:
+    shares = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=float)
+    return shares / shares.sum(axis=1, keepdims=True)
 
 
 def best_evidence(
     scores: Scores, logits: Float[np.ndarray, "queries ways"]
 ) -> Float[np.ndarray, "queries features"]:
     return scores.evidence[np.arange(len(logits)), logits.argmax(axis=1)]
+
+
+def best_or_none(rows: Probabilities) -> Int[np.ndarray, " queries"]:
+    best = with_none(rows).argmax(axis=1)
+    return np.where(best == rows.shape[1], NONE, best)
 
 
 def with_none(rows: Probabilities) -> Float[np.ndarray, "queries ways+1"]:

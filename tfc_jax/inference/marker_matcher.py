@@ -71,6 +71,11 @@ class MarkerMatcher:
 
         return joined(map(score, range(0, len(draws), size)))
 
+    def query_features(
+        self, encoded: Sequence[Encoded], draw: Draw
+    ) -> Float[np.ndarray, "queries features"]:
+        return self._own([encoded[number] for number in draw.query])
+
     def summary(self, encoded: Encoded) -> Float[np.ndarray, " features"]:
         return encoded[0]
 

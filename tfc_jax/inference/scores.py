@@ -42,6 +42,11 @@ class Matcher(Protocol):
     ) -> Scores:
         """The scores of episodes that all have one shape, with a first axis for the episode."""
 
+    def query_features(
+        self, encoded: Sequence[Encoded], draw: Draw
+    ) -> Float[np.ndarray, "queries features"]:
+        """What the model compares with the classes, for plots."""
+
     def summary(self, encoded: Encoded) -> Float[np.ndarray, " features"]:
         """A vector of length 1, for finding similar sentences."""
 

@@ -1,25 +1,27 @@
 """BERT and RoBERTa over packed rows, built from weights under their Hugging Face names."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from tfc_jax.data.packing import Rows
 from tfc_jax.data.tokens import NUM_ROLES
 from tfc_jax.models.linear import PretrainedLinear, pretrained_weight, zeros
 
 States = Float[Array, "rows width features"]
+Visible = Bool[ArrayLike, "rows width width"]  # what each token attends to
 
 
 class PretrainedNorm(nnx.Module):
-    def __init__(self, scale: np.ndarray, bias: np.ndarray, epsilon: float, lora_rank: int) -> None:
-        self.scale = pretrained_weight(scale, lora_rank)
-        self.bias = pretrained_weight(bias, lora_rank)
+    def __init__(self, scale: np.ndarray, bias: np.ndarray, epsilon: float, trains: bool) -> None:
+        self.scale = pretrained_weight(scale, trains)
+        self.bias = pretrained_weight(bias, trains)
         self.epsilon = epsilon
 
     def __call__(self, x: States) -> States:
@@ -47,15 +49,14 @@ class BertLayer(nnx.Module):
         self.output_norm = norm(f"{prefix}.output.LayerNorm")
 
     @jax.jit  # One compilation serves every layer, which makes the first answer quick.
-    def __call__(self, x: States, sentence: Int[ArrayLike, "rows width"]) -> States:
-        visible = jnp.equal(*(jnp.expand_dims(sentence, axes) for axes in ((1, 3), (1, 2))))
+    def __call__(self, x: States, visible: Visible) -> States:
         query, key, value = (
             project(x).reshape(*x.shape[:2], self.num_heads, -1).swapaxes(1, 2)
             for project in (self.query, self.key, self.value)
         )
         scores = (query / query.shape[-1] ** 0.5) @ key.mT
-        attended = jax.nn.softmax(jnp.where(visible, scores, -jnp.inf)) @ value
-        x = self.attention_norm(x + self.mix(attended.swapaxes(1, 2).reshape(x.shape)))
+        weights = jax.nn.softmax(jnp.where(jnp.expand_dims(visible, 1), scores, -jnp.inf))
+        x = self.attention_norm(x + self.mix((weights @ value).swapaxes(1, 2).reshape(x.shape)))
         return self.output_norm(x + self.contract(gelu(self.expand(x))))
 
 
@@ -67,7 +68,8 @@ def gelu(x: States) -> States:
 class Bert(nnx.Module):
     """The encoder, plus a learned vector for each token role that starts at zero.
 
-    With `lora_rank` 0 every weight trains. `dtype` is that of the linear layers' products.
+    Nothing trains in the lowest `frozen_layers`, so the role vectors are added above them.
+    With `lora_rank` 0 every other weight trains. `dtype` is that of the linear layers' products.
     Without `rngs` the adapters start at zero, to be replaced by saved ones.
     """
 
@@ -79,46 +81,78 @@ class Bert(nnx.Module):
         num_heads: int,
         epsilon: float,
         first_position: int,
+        frozen_layers: int,
         lora_rank: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs | None,
     ) -> None:
-        def linear(name: str) -> PretrainedLinear:
-            weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
-            return PretrainedLinear(weight, bias, lora_rank=lora_rank, dtype=dtype, rngs=rngs)
+        def trains(depth: int) -> bool:
+            return depth >= frozen_layers and not lora_rank
 
-        def norm(name: str) -> PretrainedNorm:
-            return PretrainedNorm(
-                weights[f"{name}.weight"], weights[f"{name}.bias"], epsilon, lora_rank
+        def linear(depth: int, name: str) -> PretrainedLinear:
+            return PretrainedLinear(
+                weights[f"{name}.weight"],
+                weights[f"{name}.bias"],
+                trains=trains(depth),
+                lora_rank=lora_rank * (depth >= frozen_layers),
+                dtype=dtype,
+                rngs=rngs,
             )
+
+        def norm(depth: int, name: str) -> PretrainedNorm:
+            scale, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
+            return PretrainedNorm(scale, bias, epsilon, trains(depth))
 
         words = weights["embeddings.word_embeddings.weight"]
         positions = weights["embeddings.position_embeddings.weight"][first_position:]
         # Every token has type 0, so that vector can join the position table.
         positions = positions + weights["embeddings.token_type_embeddings.weight"][0]
-        self.features = words.shape[1]
-        self.words = pretrained_weight(words, lora_rank)
-        self.positions = pretrained_weight(positions, lora_rank)
+        self.features, self.frozen_layers = words.shape[1], frozen_layers
+        self.words = pretrained_weight(words, trains(0))
+        self.positions = pretrained_weight(positions, trains(0))
         self.roles = zeros(NUM_ROLES, self.features)
-        self.norm = norm("embeddings.LayerNorm")
+        self.norm = norm(0, "embeddings.LayerNorm")
         self.layers = nnx.List(
-            BertLayer(f"encoder.layer.{number}", linear, norm, num_heads)
-            for number in range(num_layers)
+            BertLayer(f"encoder.layer.{n}", partial(linear, n), partial(norm, n), num_heads)
+            for n in range(num_layers)
         )
 
     def __call__(self, rows: Rows, skip_top: int = 0) -> States:
-        x = _embed(self.words, self.positions, self.roles, self.norm, rows)
-        for layer in list(self.layers)[: len(self.layers) - skip_top]:
-            x = layer(x, rows.sentence)
+        words, visible = _look_up(self.words, rows)
+        return self.contextualise(words, rows.roles, rows.position, visible, skip_top)
+
+    def contextualise(
+        self,
+        words: States,
+        roles: Int[ArrayLike, "rows width"],
+        position: Int[ArrayLike, "rows width"],
+        visible: Visible,
+        skip_top: int = 0,
+    ) -> States:
+        """The encoder from the word vectors on."""
+        x = words if self.frozen_layers else _add(words, self.roles, roles)
+        x = _start(x, self.positions, position, self.norm)
+        for depth, layer in enumerate(list(self.layers)[: len(self.layers) - skip_top]):
+            x = layer(_add(x, self.roles, roles) if 0 < depth == self.frozen_layers else x, visible)
         return x
 
 
+def same(groups: Int[ArrayLike, "rows width"]) -> Bool[Array, "rows width width"]:
+    return jnp.expand_dims(groups, 2) == jnp.expand_dims(groups, 1)
+
+
 @jax.jit
-def _embed(
-    words: nnx.Variable,
-    positions: nnx.Variable,
-    roles: nnx.Variable,
-    norm: PretrainedNorm,
-    rows: Rows,
+def _look_up(words: nnx.Variable, rows: Rows) -> tuple[States, Visible]:
+    return words[...][rows.ids], same(rows.sentence)
+
+
+@jax.jit
+def _add(x: States, table: nnx.Variable, numbers: Int[ArrayLike, "rows width"]) -> States:
+    return x + table[...][numbers]
+
+
+@jax.jit
+def _start(
+    x: States, positions: nnx.Variable, position: Int[ArrayLike, "rows width"], norm: PretrainedNorm
 ) -> States:
-    return norm(words[...][rows.ids] + positions[...][rows.position] + roles[...][rows.roles])
+    return norm(_add(x, positions, position))

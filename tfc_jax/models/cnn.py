@@ -31,7 +31,7 @@ class CnnEncoder(nnx.Module):
     """Joins each word's vector to its distances from the entities (5), and convolves (6, 7)."""
 
     def __init__(
-        self, features: int, filters: int, *, position_size: int, max_distance: int, rngs: nnx.Rngs
+        self, features: int, filters: int, position_size: int, max_distance: int, *, rngs: nnx.Rngs
     ) -> None:
         self.max_distance = max_distance
         self.to_head = nnx.Embed(2 * max_distance + 1, position_size, rngs=rngs)

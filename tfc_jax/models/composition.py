@@ -8,6 +8,7 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from tfc_jax.models.cnn import SegmentConv
+from tfc_jax.models.linear import identity
 
 Mode = Literal["none", "concat", "gate", "combine"]
 MODES = get_args(Mode)
@@ -50,9 +51,18 @@ class Composition(nnx.Module):
         if mode != "none":
             self.task_embedding = TaskEmbedding(features, size, rngs=rngs)
         if mode in ("gate", "combine"):
-            self.project = nnx.Linear(features, size, use_bias=False, rngs=rngs)  # W2 or W3
+            # W2 or W3. A random one would lose much of what tells unseen relations apart.
+            self.project = nnx.Linear(
+                features, size, use_bias=False, kernel_init=identity, rngs=rngs
+            )
         if mode == "combine":
-            self.gate = nnx.Linear(2 * size, size, rngs=rngs)
+            self.gate = nnx.Linear(  # It starts nearly open.
+                2 * size,
+                size,
+                kernel_init=nnx.initializers.normal(0.1 / (2 * size) ** 0.5),
+                bias_init=nnx.initializers.constant(2.0),
+                rngs=rngs,
+            )
 
     def __call__(
         self, query: Vectors, prototypes: Vectors, present: Bool[ArrayLike, "*#batch #ways"] = True

@@ -1,5 +1,6 @@
 """A pretrained linear layer, with LoRA and bfloat16 products."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -17,13 +18,21 @@ class Frozen(nnx.Variable):
     """A pretrained weight that does not train, and so is left out of checkpoints."""
 
 
-def pretrained_weight(value: np.ndarray, lora_rank: int) -> nnx.Variable:
-    """Pretrained weights train only when there is no LoRA."""
-    return (Frozen if lora_rank else nnx.Param)(jax.device_put(np.asarray(value, np.float32)))
+def pretrained_weight(value: np.ndarray, trains: bool) -> nnx.Variable:
+    return (nnx.Param if trains else Frozen)(jax.device_put(np.asarray(value, np.float32)))
 
 
 def zeros(*shape: int) -> nnx.Param:
     return nnx.Param(jax.device_put(np.zeros(shape, np.float32)))  # jnp.zeros would compile.
+
+
+def identity(key: Array, shape: Sequence[int], dtype: DTypeLike) -> Array:
+    """An initialiser for a layer that starts by passing its input on.
+
+    Further outputs get its negative, so that a ReLU after the layer loses nothing.
+    """
+    inputs, outputs = shape
+    return jnp.eye(inputs, outputs, dtype=dtype) - jnp.eye(inputs, outputs, inputs, dtype)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -61,6 +70,7 @@ class PretrainedLinear(nnx.Module):
         weight: Float[np.ndarray, "out in"],
         bias: Float[np.ndarray, " out"],
         *,
+        trains: bool,
         lora_rank: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs | None,
@@ -68,15 +78,16 @@ class PretrainedLinear(nnx.Module):
         outputs, inputs = weight.shape
         self.dtype = jnp.dtype(dtype)
         self.adapted = lora_rank > 0
-        self.bias = pretrained_weight(bias, lora_rank)
-        self.kernel: nnx.Variable
+        self.bias = pretrained_weight(bias, trains)
+        self.kernel = (
+            pretrained_weight(weight.T, trains)
+            if trains
+            else Frozen(jax.device_put(weight.T.astype(dtype, copy=False)))
+        )
         if self.adapted:
-            self.kernel = Frozen(jax.device_put(weight.T.astype(dtype, copy=False)))
             self.down, self.up = zeros(inputs, lora_rank), zeros(lora_rank, outputs)
             if rngs is not None:
                 self.down[...] = jax.random.normal(rngs.params(), self.down.shape) / inputs**0.5
-        else:
-            self.kernel = pretrained_weight(weight.T, lora_rank)
 
     def __call__(self, x: Float[Array, "*batch in"]) -> Float[Array, "*batch out"]:
         y = matmul(x, self.kernel[...], self.dtype) + self.bias[...]

@@ -11,13 +11,18 @@ Carry = tuple[Float[Array, "batch units"], Float[Array, "batch units"]]
 class PackedLstm(nnx.Module):
     """An LSTM that starts afresh at each sentence. Its gates: input, forget, cell, output."""
 
-    def __init__(self, features: int, units: int, *, reverse: bool, rngs: nnx.Rngs) -> None:
-        self.units = units
+    def __init__(
+        self, copied: Float[Array, "features units"], *, reverse: bool, rngs: nnx.Rngs
+    ) -> None:
+        """At first it remembers little, and passes on the `copied` part of its input."""
+        features, self.units = copied.shape
         self.reverse = reverse
-        inputs = nnx.initializers.lecun_normal()(rngs.params(), (features, 4 * units))
-        recurrent = nnx.initializers.orthogonal()(rngs.params(), (units, 4 * units))
-        self.kernel = nnx.Param(jnp.concatenate([inputs, recurrent]))
-        self.bias = nnx.Param(jnp.repeat(jnp.array([0.0, 1.0, 0.0, 0.0]), units))
+        inputs = nnx.initializers.lecun_normal()(rngs.params(), (features, 4 * self.units))
+        recurrent = nnx.initializers.orthogonal()(rngs.params(), (self.units, 4 * self.units))
+        kernel = 0.1 * jnp.concatenate([inputs, recurrent])
+        cell = slice(2 * self.units, 3 * self.units)
+        self.kernel = nnx.Param(kernel.at[:features, cell].add(0.7 * copied))
+        self.bias = nnx.Param(jnp.repeat(jnp.array([2.0, -2.0, 0.0, 2.0]), self.units))
 
     def __call__(
         self, x: Float[Array, "width batch features"], sentence: Int[Array, "width batch"]

@@ -27,16 +27,25 @@ class MarkerModel(nnx.Module):
         """For each entity its mean state plus its opening marker's, then the first token's."""
         return _readout(self.embedder(rows, self.skip_top), rows)
 
-    def project(self, rows: Rows) -> Slots:
-        """What the loss sees: the entities' mean states and the first token's, at the top."""
-        parts = _parts(self.embedder(rows), rows)[..., :3, :]
-        return _unit(parts.reshape(*parts.shape[:2], -1))
+
+def project(words: States, rows: Rows) -> Slots:
+    """What a loss sees: the entities' mean states and the first token's."""
+    parts = _parts(words, rows)[..., :3, :]
+    return unit(parts.reshape(*parts.shape[:2], -1))
 
 
 @jax.jit
 def _readout(words: States, rows: Rows) -> Slots:
     head, tail, first, open_head, open_tail = jnp.unstack(_parts(words, rows), axis=2)
-    return _unit(jnp.concatenate([*map(_unit, (head + open_head, tail + open_tail, first))], -1))
+    return unit(jnp.concatenate([*map(unit, (head + open_head, tail + open_tail, first))], -1))
+
+
+def opening_markers(words: States, rows: Rows) -> Float[Array, "rows slots 2*features"]:
+    return jnp.concatenate(jnp.unstack(_parts(words, rows)[..., 3:, :], axis=2), axis=-1)
+
+
+def slot_of(rows: Rows) -> Int[Array, "rows width"]:
+    return (jnp.arange(rows.position.shape[1]) - rows.position) // SHORTEST
 
 
 def _parts(words: States, rows: Rows) -> Float[Array, "rows slots 5 features"]:
@@ -51,13 +60,13 @@ def _parts(words: States, rows: Rows) -> Float[Array, "rows slots 5 features"]:
         ],
         axis=1,
     )
-    slot = (jnp.arange(width) - rows.position) // SHORTEST
+    slot = slot_of(rows)
     members = (slot[:, None, None] == jnp.arange(width // SHORTEST)[:, None, None]) & parts[:, None]
     weights = members / jnp.maximum(members.sum(axis=-1, keepdims=True), 1)
     return jnp.einsum("rspw,rwf->rspf", weights, words)
 
 
-def _unit(x: Array) -> Array:
+def unit(x: Array) -> Array:
     return x * jax.lax.rsqrt(jnp.square(x).sum(axis=-1, keepdims=True) + 1e-12)
 
 
@@ -72,19 +81,6 @@ def contrastive_loss(
     right = jnp.logical_and(right, offered)
     losses = -jax.nn.log_softmax(logits).sum(axis=1, where=right) / jnp.maximum(right.sum(1), 1)
     return losses.sum() / jnp.maximum(right.any(axis=1).sum(), 1)
-
-
-def marker_vectors(
-    words: Float[Array, "rows width features"], rows: Rows, count: int
-) -> Float[Array, "count 2*features"]:
-    """The states of each sentence's two opening markers, joined and scaled to length 1."""
-    in_sentence = rows.sentence.ravel() == jnp.arange(count)[:, None]
-    places = [
-        (in_sentence & (rows.roles.ravel() == role)).argmax(axis=1)
-        for role in (OPEN_HEAD, OPEN_TAIL)
-    ]
-    vectors = words.reshape(rows.ids.size, -1)[jnp.stack(places, axis=1)].reshape(count, -1)
-    return vectors / jnp.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def same_class_loss(

@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from tfc_jax.data.episodes import Side
 from tfc_jax.data.packing import PADDING
+from tfc_jax.models.linear import identity
 from tfc_jax.models.lstm import PackedLstm
 
 
@@ -35,11 +36,15 @@ class LocalMatching(nnx.Module):
 
     def __init__(self, features: int, units: int, dropout: float, *, rngs: nnx.Rngs) -> None:
         # W1 of equation 11 in two parts: a token's own share is the same for every group.
-        self.own = nnx.Linear(features, units, use_bias=False, rngs=rngs)
-        self.matched = nnx.Linear(3 * features, units, rngs=rngs)
+        # It starts by passing each token on unchanged, and each LSTM by copying half of that.
+        self.own = nnx.Linear(features, features, use_bias=False, kernel_init=identity, rngs=rngs)
+        self.matched = nnx.Linear(
+            3 * features, features, kernel_init=nnx.initializers.zeros, rngs=rngs
+        )
         self.dropout = nnx.Dropout(dropout)
-        self.forward = PackedLstm(units, units, reverse=False, rngs=rngs)
-        self.backward = PackedLstm(units, units, reverse=True, rngs=rngs)
+        copied = jnp.eye(features, 2 * units)
+        self.forward = PackedLstm(copied[:, ::2], reverse=False, rngs=rngs)
+        self.backward = PackedLstm(copied[:, 1::2], reverse=True, rngs=rngs)
 
     def __call__(
         self,
@@ -58,7 +63,7 @@ class LocalMatching(nnx.Module):
         x = jax.nn.relu(self.own(own) + self.matched(compared))
         x = self.dropout(x, deterministic=key is None, rngs=key)
 
-        tokens, groups, units = x.shape
-        x, segments = x.reshape(len(sentence), -1, units), sentence.repeat(groups, axis=1)
+        tokens, groups, features = x.shape
+        x, segments = x.reshape(len(sentence), -1, features), sentence.repeat(groups, axis=1)
         x = jnp.concatenate([self.forward(x, segments), self.backward(x, segments)], axis=-1)
         return pool(x.reshape(tokens, groups, -1), sentence.ravel(), count)

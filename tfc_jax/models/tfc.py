@@ -7,9 +7,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from tfc_jax.data.episodes import Episode
 from tfc_jax.data.packing import Rows
-from tfc_jax.models.bert import Bert
+from tfc_jax.models.bert import Bert, States
 from tfc_jax.models.cnn import CnnEncoder
 from tfc_jax.models.composition import Composition, Mode, Vectors
+from tfc_jax.models.glove import Glove
 from tfc_jax.models.matching import LocalMatching
 
 
@@ -40,7 +41,7 @@ class Tfc(nnx.Module):
 
     def __init__(
         self,
-        embedder: Bert,
+        embedder: Bert | Glove,
         *,
         position_size: int,
         max_distance: int,
@@ -53,29 +54,16 @@ class Tfc(nnx.Module):
     ) -> None:
         self.embedder = embedder
         self.dropout = nnx.Dropout(dropout)
-        self.cnn = CnnEncoder(
-            embedder.features,
-            filters,
-            position_size=position_size,
-            max_distance=max_distance,
-            rngs=rngs,
-        )
+        self.cnn = CnnEncoder(embedder.features, filters, position_size, max_distance, rngs=rngs)
         self.matching = LocalMatching(filters, units, dropout, rngs=rngs)
         self.composition = Composition(composition, 4 * units, task_size, rngs=rngs)
         self.class_matching = ClassMatching(self.composition.out_features)
 
-    def encode(self, rows: Rows) -> Float[Array, "rows*width filters"]:
+    def encode(
+        self, words: States, rows: Rows, key: PRNGKeyArray | None = None
+    ) -> Float[Array, "rows width filters"]:
         """A state for each token. It depends on the token's sentence alone, so it can be cached."""
-        return self.convolve(self.embedder(rows), rows)
-
-    def convolve(
-        self,
-        words: Float[Array, "rows width features"],
-        rows: Rows,
-        key: PRNGKeyArray | None = None,
-    ) -> Float[Array, "rows*width filters"]:
-        words = self.dropout(words, deterministic=key is None, rngs=key)
-        return self.cnn(words, rows).reshape(rows.ids.size, -1)
+        return self.cnn(self.dropout(words, deterministic=key is None, rngs=key), rows)
 
     def score(
         self,
@@ -84,10 +72,21 @@ class Tfc(nnx.Module):
         key: PRNGKeyArray | None = None,
     ) -> Float[Array, "queries ways"]:
         """The logit of each class for each query."""
+        return self.class_matching(*self._compose(states, episode, key))
+
+    def query_features(
+        self, states: Float[Array, "tokens filters"], episode: Episode
+    ) -> Float[Array, "queries features"]:
+        """Each query after composition, as the mean of its vectors for the classes."""
+        return self._compose(states, episode, None)[0].mean(axis=1)
+
+    def _compose(
+        self, states: Float[Array, "tokens filters"], episode: Episode, key: PRNGKeyArray | None
+    ) -> tuple[Vectors, Vectors]:
         queries, (ways, shots) = len(episode.query.groups), episode.present.shape
         keys = (None, None) if key is None else jax.random.split(key)
         query = self.matching(states, episode.query, queries, episode.support, keys[0])
         support = self.matching(states, episode.support, ways * shots, episode.query, keys[1])
         support = support.swapaxes(0, 1).reshape(queries, ways, shots, -1)
         prototypes = attentive_prototypes(query, support, episode.present)
-        return self.class_matching(*self.composition(query, prototypes, episode.present.any(1)))
+        return self.composition(query, prototypes, episode.present.any(1))

@@ -27,7 +27,7 @@ def share(
     counts, sums = np.broadcast_to(counted, hits.shape).sum(axis=1), (hits & counted).sum(axis=1)
     mean = sums.sum() / counts.sum()
     error = np.sqrt(np.square(sums - mean * counts).sum() * len(sums) / max(1, len(sums) - 1))
-    return _result(split, setting, metric, mean, 1.96 * error / counts.sum(), counts.sum())
+    return per_cent(split, setting, metric, mean, 1.96 * error / counts.sum(), counts.sum())
 
 
 def calibration_error(
@@ -43,12 +43,14 @@ def calibration_error(
     value, spread = (
         np.abs(g.sum(axis=-2)).sum(axis=-1) / correct.size for g in (gaps, gaps[resampled])
     )
-    return _result(split, setting, "calibration_error", value, 1.96 * spread.std(), correct.size)
+    return per_cent(split, setting, "calibration_error", value, 1.96 * spread.std(), correct.size)
 
 
-def _result(split: str, setting: str, metric: str, value: float, ci95: float, count: int) -> Result:
-    per_cent = (round(100 * float(x), 2) for x in (value, ci95))
-    return Result(split, setting, metric, next(per_cent), next(per_cent), int(count))
+def per_cent(
+    split: str, setting: str, metric: str, value: float, ci95: float, count: int
+) -> Result:
+    value, ci95 = (round(100 * float(x), 2) for x in (value, ci95))
+    return Result(split, setting, metric, value, ci95, int(count))
 
 
 def table(results: Sequence[Result]) -> str:

@@ -1,26 +1,25 @@
 """Training the marker model: sentences, relation texts and hard negatives that rank one another."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Int, PRNGKeyArray
 from ml_collections import ConfigDict
 
+from tfc_jax.data.confusable import ConfusableSampler
 from tfc_jax.data.corpus import Corpus
 from tfc_jax.data.episodes import NONE, Setting
 from tfc_jax.data.negatives import other_pair
 from tfc_jax.data.packing import Rows, pack_rows, smallest_shape
 from tfc_jax.data.tokens import EntityTokenizer, Sentence
 from tfc_jax.errors import UserError
-from tfc_jax.models.markers import SHORTEST, MarkerModel, contrastive_loss
+from tfc_jax.models.markers import SHORTEST, MarkerModel, contrastive_loss, project
 from tfc_jax.training.step import Metrics
 
 COVERAGE = 0.5  # The share of episodes that fit the arrays. The others are drawn again.
 TRIAL_DRAWS = 100
-CLUSTER = 4  # classes
 _UNUSED = -2
 
 
@@ -39,10 +38,9 @@ class MarkerTask:
         self._shots = config.episode.shots
         self._ways = min(config.episode.max_ways, max(2, train.relations_with(self._shots)))
         self._negatives = min(config.episode.negatives, self._ways * self._shots)
-        self._sampler = train.sampler(Setting(self._ways, self._shots, 0))
-        self._likeness = _likeness(train, self._sampler.classes)
+        self._sampler = ConfusableSampler(train, Setting(self._ways, self._shots, 0))
         self._unrelated = [n for n, label in enumerate(train.labels) if label is None]
-        self.sentences_per_episode = self._ways * self._shots
+        self.items_per_pass = len(train.labels) / (self._ways * self._shots)
 
         rng = np.random.default_rng(config.seed)
         trials = [np.array(list(map(len, self._draw(rng)[0]))) for _ in range(TRIAL_DRAWS)]
@@ -50,7 +48,7 @@ class MarkerTask:
         self._rows, self._width = smallest_shape(trials, int(longest), COVERAGE)
 
     def _draw(self, rng: np.random.Generator) -> tuple[list[Sentence], list[bool], list[int]]:
-        support = self._sampler(rng, self._confusable(rng)).support
+        support = self._sampler(rng).support
         members = [self._train.sentences[number] for number in support.ravel()]
         about = [self._train.descriptions[str(self._train.labels[n])] for n in support[:, 0]]
         for relation in about:
@@ -68,15 +66,6 @@ class MarkerTask:
             opposes.append(way)
         return members, [relation.has_text for relation in about], opposes
 
-    def _confusable(self, rng: np.random.Generator) -> list[int]:
-        """Classes in clusters of similar wording, which are harder to tell apart."""
-        chosen: list[int] = []
-        while len(chosen) < self._ways:
-            free = np.setdiff1d(np.arange(len(self._likeness)), chosen)
-            likeness = self._likeness[rng.choice(free), free] + 0.08 * rng.gumbel(size=len(free))
-            chosen += free[np.argsort(-likeness)[:CLUSTER]].tolist()
-        return rng.permutation(chosen[: self._ways]).tolist()
-
     def _negative(self, number: int, symmetric: bool, rng: np.random.Generator) -> Sentence | None:
         example = self._train.examples[number]
         if (symmetric or rng.random() < 0.5) and (other := other_pair(example, rng)):
@@ -84,7 +73,7 @@ class MarkerTask:
                 return self._tokenize([other])[0]
         return None if symmetric else self._tokenize([example.swapped()])[0]
 
-    def sample(self, rng: np.random.Generator) -> MarkerEpisode:
+    def sample(self, rng: np.random.Generator, number: int) -> MarkerEpisode:
         while True:
             members, described, opposes = self._draw(rng)
             if max(map(len, members)) > self._width:
@@ -95,8 +84,8 @@ class MarkerTask:
                 return MarkerEpisode(rows, slots, np.array(described), np.array(opposes, np.int32))
 
     def loss(self, model: MarkerModel, item: MarkerEpisode, key: PRNGKeyArray) -> Metrics:
-        count, ways = self.sentences_per_episode, np.arange(self._ways)
-        vectors = jnp.concatenate(model.project(item.rows))[item.slots]
+        count, ways = self._ways * self._shots, np.arange(self._ways)
+        vectors = jnp.concatenate(project(model.embedder(item.rows), item.rows))[item.slots]
         sentences, texts, negatives = jnp.split(vectors, [count, count + self._ways])
         pairs = jnp.concatenate([sentences, negatives])
         classes = ways.repeat(self._shots)
@@ -116,13 +105,3 @@ class MarkerTask:
             "sentence_loss": sentence_loss,
             "text_loss": text_loss,
         }
-
-
-def _likeness(corpus: Corpus, classes: Sequence[np.ndarray]) -> Float[np.ndarray, "ways ways"]:
-    """The correlation between the classes' word frequencies."""
-    words = [np.concatenate([corpus.sentences[n][:, 0] for n in members]) for members in classes]
-    size = 1 + max(map(max, words))
-    frequencies = np.sqrt([np.bincount(ids, minlength=size) / len(ids) for ids in words])
-    frequencies -= frequencies.mean(axis=0)
-    frequencies /= np.linalg.norm(frequencies, axis=1, keepdims=True) + 1e-9
-    return frequencies @ frequencies.T

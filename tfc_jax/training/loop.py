@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 from flax import nnx
+from ml_collections import ConfigDict
 
 from tfc_jax import devices
 from tfc_jax.errors import UserError
@@ -25,7 +26,10 @@ log = logging.getLogger(__name__)
 def train(
     trainer: Trainer, validate: Callable[[Any], float], checkpoints: Checkpoints, logs: Path
 ) -> None:
-    """Trains from the latest checkpoint to the last step. The best model `validate`s highest."""
+    """Trains from the latest checkpoint to the last step, or until patience runs out.
+
+    The best model `validate`s highest.
+    """
     config = trainer.config
     if done := checkpoints.latest_step:
         trainer.state = checkpoints.load(done, trainer.state)
@@ -39,6 +43,10 @@ def train(
     ):
         batch = trainer.batch(done + 1)
         for step in bar:
+            if _is_stale(step - 1, config, checkpoints):
+                bar.clear()
+                log.info("Stopping: step %d is still the best.", checkpoints.best_step)
+                return
             pending = trainer.step(batch)
             batch = trainer.batch(step + 1)  # while the devices work
             metrics = {name: float(value) for name, value in pending.items()}
@@ -65,6 +73,12 @@ def train(
                 bar.clear()
                 log.info("Step %d is saved. Run the same command to resume.", step)
                 raise KeyboardInterrupt
+
+
+def _is_stale(done: int, config: ConfigDict, checkpoints: Checkpoints) -> bool:
+    """Whether the last `patience` validations have all failed to beat the best."""
+    is_due = config.patience and done and done % config.validate_every == 0
+    return bool(is_due) and done - checkpoints.best_step >= config.patience * config.validate_every
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """TensorBoard scalars."""
 
+import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,20 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
 from tfc_jax import devices
+
+
+def read_scalars(folder: Path) -> dict[str, dict[int, float]]:
+    """Each tag's values by step. Where a resumed run repeats a step, the later value stands."""
+    scalars: dict[str, dict[int, float]] = {}
+    for path in sorted(folder.glob("events*")):
+        data, end = path.read_bytes(), 0
+        while (start := end + 12) < len(data):  # length, checksum, event, checksum
+            end = start + struct.unpack_from("<Q", data, end)[0] + 4
+            if end <= len(data):  # A kill may have cut the last one.
+                event = Event.FromString(data[start : end - 4])
+                for value in event.summary.value:
+                    scalars.setdefault(value.tag, {})[event.step] = value.simple_value
+    return scalars
 
 
 class Scalars:

@@ -20,8 +20,12 @@ Metrics = dict[str, Float[Array, ""]]
 class Task(Protocol):
     """What the loop needs to know about a problem."""
 
-    def sample(self, rng: np.random.Generator) -> PyTree:
-        """One item of a batch, such as an episode. Its shapes are the same every time."""
+    @property
+    def items_per_pass(self) -> float:
+        """How many items hold about as much as the training data."""
+
+    def sample(self, rng: np.random.Generator, number: int) -> PyTree:
+        """The run's item of this number, such as an episode. Its shapes never change."""
 
     def loss(self, model: Any, item: Any, key: PRNGKeyArray) -> Metrics:
         """The item's `loss`, and anything else worth logging."""
@@ -41,7 +45,7 @@ def make_optimizer(config: ConfigDict) -> optax.GradientTransformation:
     def adamw(peak: float) -> optax.GradientTransformation:
         warmup = int(config.warmup * config.steps)
         schedule = optax.warmup_cosine_decay_schedule(
-            peak / (warmup + 1), peak, warmup, config.steps
+            peak / (warmup + 1), peak, warmup, config.steps, config.final_rate * peak
         )
         return optax.adamw(schedule, weight_decay=config.weight_decay)
 
@@ -78,11 +82,11 @@ class Trainer:
         size, parts = self.config.batch_size, self.config.accumulate
         items = [
             Batch(
-                self.task.sample(rng),
+                self.task.sample(rng, number),
                 np.array(1 / size, np.float32),
                 np.array(rng.integers(2**31), np.int32),
             )
-            for _ in range(size)
+            for number in range((step - 1) * size, step * size)
         ]
         batch = devices.stack(items, round_up(size, parts * jax.device_count()))
         batch.weights[size:] = 0

@@ -1,0 +1,1 @@
+"""What a run trains on, and how its model is validated, finished and scored."""

@@ -1,0 +1,91 @@
+"""Training the multi-domain model: passes over the labelled pairs, and their cross-entropy."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+from ml_collections import ConfigDict
+
+from tfc_jax.data.example import Example
+from tfc_jax.data.packing import fill_rows, pack, round_up
+from tfc_jax.data.pairset import Inventory, PairSet
+from tfc_jax.data.passages import Passage, PassageRows, PassageTokenizer
+from tfc_jax.errors import at
+from tfc_jax.models.domains import DomainModel
+from tfc_jax.models.markers import SHORTEST
+from tfc_jax.training.step import Metrics
+
+
+class Pairs(NamedTuple):
+    rows: PassageRows
+    targets: Float[np.ndarray, "rows slots labels"]  # all 0 in a slot with no pair
+
+
+class DomainTask:
+    """Each pass packs all the pairs into rows, and an item is the next few of those rows."""
+
+    def __init__(
+        self, train: PairSet, tokenize: PassageTokenizer, inventory: Inventory, config: ConfigDict
+    ) -> None:
+        self._examples, self._tokenize = train.examples, tokenize
+        self._seed, self._hide = config.seed, config.train.hide
+        self._width = round_up(tokenize.width)
+        self._targets = np.zeros((len(train.examples), len(inventory.labels)), np.float32)
+        for target, example in zip(self._targets, train.examples, strict=True):
+            labels = example.labels[: None if config.train.all_labels else 1] or (None,)
+            target[list(map(inventory.labels.index, labels))] = 1 / len(labels)
+
+        # With these added in training, the logits come to rank as if relations were equally common.
+        counts = 1 + self._targets.sum(axis=0)
+        related = np.array([label is not None for label in inventory.labels])
+        self._offsets = config.train.balance * np.log(counts / counts[related].mean()) * related
+
+        with at(train.name):
+            rows = len(self._pack(tokenize(train.examples)))
+        self._rows = min(rows, max(1, round(config.train.pairs * rows / len(train.examples))))
+        self.items_per_pass = -(-rows // self._rows)
+        self._pairs = len(train.examples) / self.items_per_pass
+        self._pass = lru_cache(2)(self._shuffled_rows)
+
+    def _pack(self, passages: list[Passage]) -> list[list[Passage]]:
+        rows = pack(np.array([len(passage.tokens) for passage in passages]), self._width)
+        return [[passages[number] for number in row] for row in rows]
+
+    def _shuffled_rows(self, number: int) -> list[list[Passage]]:
+        rng = np.random.default_rng([self._seed, number])
+        texts = sorted({example.text for example in self._examples})
+        hidden = dict(zip(texts, rng.random((len(texts), 2)) < self._hide, strict=True))
+        passages = self._tokenize([_without(e, *hidden[e.text]) for e in self._examples])
+        rows = self._pack([passages[n] for n in rng.permutation(len(passages))])
+        return [rows[n] for n in rng.permutation(len(rows))]
+
+    def sample(self, rng: np.random.Generator, number: int) -> Pairs:
+        done, item = divmod(number, self.items_per_pass)
+        waiting = self._pass(done)  # Hiding changes their number a little.
+        chosen = waiting[item % len(waiting) :: self.items_per_pass][: self._rows]
+        passages = [passage for row in chosen for passage in row]
+        numbers = iter(range(len(passages)))
+        rows, spans = fill_rows(
+            [passage.tokens for passage in passages],
+            [[next(numbers) for _ in row] for row in chosen],
+            (self._rows, self._width),
+            PassageRows,
+        )
+        targets = np.zeros((rows.ids.size // SHORTEST, self._targets.shape[1]), np.float32)
+        for passage, start in zip(passages, spans.start, strict=True):
+            targets[(start + passage.anchors) // SHORTEST] = self._targets[passage.examples]
+        return Pairs(rows, targets.reshape(self._rows, self._width // SHORTEST, -1))
+
+    def loss(self, model: DomainModel, item: Pairs, key: PRNGKeyArray) -> Metrics:
+        """Over the mean number of pairs in an item, so that every pair weighs the same."""
+        logs = jax.nn.log_softmax(model(item.rows) + self._offsets)
+        return {"loss": -(item.targets * logs).sum() / self._pairs}
+
+
+def _without(example: Example, domain: bool, types: bool) -> Example:
+    """Training sometimes hides these, so that the model also works where they are missing."""
+    example = replace(example, domain=None) if domain else example
+    return replace(example, head_type=None, tail_type=None) if types else example
