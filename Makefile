@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint install adapter-base adapter-small
+.PHONY: demo test lint wheel install adapter-base adapter-small
 
 demo: install
 	$(VENV)/bin/tfc --config=configs/demo.py
@@ -13,6 +13,12 @@ lint: install
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+# The demo is cut short here, because the tests run it in full.
+wheel: install
+	$(VENV)/bin/uv build --quiet --wheel --clear
+	PATH="$(abspath $(VENV))/bin:$$PATH" scripts/check_install.sh dist/*.whl --config.train.steps=1 \
+		$(foreach part,validation calibration evaluation,--config.$(part).queries=20 '--config.$(part).settings=((5,1),)')
 
 adapter-base adapter-small: adapter-%: install
 	$(VENV)/bin/tfc --config=fewrel_plus:$* --workdir=runs/$*

@@ -87,7 +87,7 @@ FILES = {
         released(
             lambda words, h, t, label: {
                 **{"sentence": words, "ner": []},
-                "relations": [[h, h, t, t, label, "", False], [h, h, t, t, "second", "", False]],
+                "relations": [[h, h, t, t, label, "", False]],
             }
         )
     ),

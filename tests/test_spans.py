@@ -129,3 +129,20 @@ def test_too_many_pairs_are_refused():
 )
 def test_a_label_serves_as_a_name_unless_it_is_a_code(label, name):
     assert Description.of(label).name == name
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tags_offsets_and_names_all_find_the_same_spans(seed):
+    rng = np.random.default_rng(seed)
+    stems = ["Lyon", "Rhône", "O'Neil", "a+b", "U.S", "Ελλάδα", "x<y"]
+    words = [f"{stem}{number}n" for number, stem in enumerate(rng.choice(stems, 9))]
+    head, tail = rng.permutation(np.sort(rng.choice(10, 4, replace=False)).reshape(2, 2)).tolist()
+    example = Example.from_words(words, head, tail)
+    names = {"head": " ".join(words[slice(*head)]), "tail": " ".join(words[slice(*tail)])}
+    for record in (
+        example.tagged(),
+        {"text": example.text, "head": example.head, "tail": example.tail},
+        {"text": example.text, **names},
+        {"tokens": words, "h": {"pos": head}, "t": {"pos": tail}},
+    ):
+        assert to_example(record) == example

@@ -167,6 +167,7 @@ def command_line() -> Iterator[None]:
     """Logs to standard error, and ends a user's mistake with one message."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("tfc_jax").setLevel(logging.INFO)
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises.
     try:
         yield
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.

@@ -1,5 +1,6 @@
 """Orbax checkpoints of the latest and the best state."""
 
+import contextlib
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,8 +24,10 @@ class Checkpoints:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._checkpointer.close()
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        # Closing would raise a failed save's error again, in the place of our message.
+        with contextlib.suppress(*[Exception] * bool(failure)):
+            self._checkpointer.close()
 
     @property
     def latest_step(self) -> int:
@@ -38,19 +41,28 @@ class Checkpoints:
         return max(scored)[1] if scored else self.latest_step
 
     def save(self, step: int, trees: dict[str, Any], score: float | None) -> None:
-        self._checkpointer.save_checkpointables(
-            step, trees, metrics=None if score is None else {"score": score}
-        )
+        metrics = None if score is None else {"score": score}
+        try:
+            self._checkpointer.save_checkpointables(step, trees, metrics=metrics)
+        except Exception as error:  # Orbax passes on whatever its storage layer raises.
+            raise UserError(
+                f"{self._folder}: step {step} could not be saved: {_cause(error)}. "
+                "Once there is room, the same command resumes from the last checkpoint."
+            ) from None
 
     def load(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
         """Loads trees with the shapes and the placement of `like`, whatever devices saved them."""
         try:
             return self._checkpointer.load_checkpointables(step, like)
-        except Exception as error:  # Orbax passes on whatever its storage layer raises.
+        except Exception as error:
             raise UserError(
-                f"{self._folder / str(step)}: the checkpoint cannot be read: "
-                f"{str(error).splitlines()[0][:200]}"
+                f"{self._folder / str(step)}: the checkpoint cannot be read: {_cause(error)}. "
+                "Without that folder, the run goes on from the checkpoint before it, or afresh."
             ) from None
+
+
+def _cause(error: Exception) -> str:
+    return (str(error).splitlines() or [repr(error)])[0][:200]
 
 
 def _score(metrics: Any) -> float:
