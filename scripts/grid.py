@@ -17,9 +17,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from tfc_jax.config import default_workdir
+from tfc_jax.config import default_workdir, load_config
 from tfc_jax.configs.crossre import SETUPS
+from tfc_jax.main import command_line
 from tfc_jax.reports.results import columns
+from tfc_jax.workdir import Workdir
 
 MINILM = {"model.encoder": "sentence-transformers/all-MiniLM-L6-v2"}
 SMALL_BERT = MINILM | {"model.frozen_layers": "0", "model.skip_top": "0"}
@@ -62,6 +64,7 @@ def recipe_rows() -> Iterator[Row]:
         dev_only = {"data.test": "None"}
         yield Row(f"ours, {encoder}", config, seeds(3, dev_only))
         yield Row(f"no types, {encoder}", config, [dev_only | {"model.head.types": "none"}])
+    yield Row("one pass, BERT-base", "crossre:one_pass", [{"data.test": "None"}])
 
 
 def plugin_rows() -> Iterator[Row]:
@@ -117,7 +120,9 @@ TABLES = {
 
 def results(config: str, overrides: dict[str, str], train: bool) -> list[dict]:
     """A run's rows, or none if it has not finished."""
-    path = default_workdir(config, overrides) / "results.json"
+    workdir = Workdir(default_workdir(config, overrides))
+    if (path := workdir.path / "results.json").exists():
+        workdir.check(load_config(config, overrides))  # The config's defaults may have changed.
     if train and not path.exists():
         options = [f"--config.{name}={value}" for name, value in overrides.items()]
         command = [sys.executable, "-m", "tfc_jax.main", f"--config={config}", *options]
@@ -156,4 +161,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with command_line():
+        main()

@@ -108,6 +108,14 @@ def test_f1_by_hand():
     }
 
 
+def test_over_all_pairs_a_label_outside_the_gold_is_an_error():
+    examples, answers = [PAIR, replace(PAIR, label=None)], [["a"], ["z"]]
+    assert [f1_results("", examples, answers, strict)[1].value for strict in (False, True)] == [
+        100,
+        66.67,
+    ]
+
+
 def test_only_crossres_own_types_have_a_coarse_form():
     kinds = ["MusicalArtist", "political_party", "poem", "Gene"]
     assert [type_words(k, "coarse") for k in kinds] == ["person", "organisation", "misc", "gene"]
@@ -154,6 +162,23 @@ def test_tokens(encoder_folder, head, tokens, places):
     name = bundle.tokenize.tokenizer.id_to_token
     assert " ".join(name(n) if n >= 0 else str(n) for n in passage.tokens[1:, 0]) == tokens
     assert passage.tokens[-6:, 2].tolist() == list(places)
+
+
+def test_context_is_cut_outside_the_entities_only(encoder_folder):
+    bundle, _ = bundle_with(encoder_folder, context=1, domain="none")
+    words = "a a the of in is and to was his a"
+    pair = Example.from_words(words.split(), (8, 9), (3, 4))
+    [passage] = tokenizer_of(bundle)([pair])
+    kept = bundle.tokenize.tokenizer.decode(passage.tokens[:-4, 0].tolist())
+    assert kept == "the of in is and to was his"
+
+
+def test_a_name_that_reads_as_another_is_left_out(encoder_folder, caplog):
+    bundle, _ = bundle_with(encoder_folder)
+    tokenize = tokenizer_of(replace(bundle, inventory=INVENTORY._replace(domains=["xx"])))
+    known, alike, missing = (tokenize([replace(PAIR, domain=d)])[0] for d in ("xx", "yy", None))
+    assert alike.tokens.tolist() == missing.tokens.tolist() != known.tokens.tolist()
+    assert "cannot tell 'yy' from 'xx'" in caplog.text
 
 
 def test_the_papers_six_set_ups_differ_in_two_options_only():
@@ -239,7 +264,7 @@ def test_a_users_file_trains_a_model_that_extracts(tmp_path, capsys):
     ]
     (path := tmp_path / "mine.csv").write_text("\n".join(lines))
     options = [f"--config.data.train={path}", "--config.model.no_relation=true"]
-    options += ["--config.train.max_passes=8", "--config.train.pairs=10"]
+    options += ["--config.train.min_steps=60", "--config.train.pairs=10"]
     main(["--config=crossre:small", *options, f"--workdir={tmp_path / 'run'}"])
     assert "(all pairs)" in capsys.readouterr().out
     classifier = RelationClassifier.load(tmp_path / "run")
@@ -249,3 +274,6 @@ def test_a_users_file_trains_a_model_that_extracts(tmp_path, capsys):
     main(["predict", str(path), f"--model={tmp_path / 'run'}"])
     records = list(map(json.loads, capsys.readouterr().out.splitlines()))
     assert [r["predicted"] for r in records] == ["toured", "visited"] * 24
+    path.write_text("\n".join(lines[:-1]))
+    with pytest.raises(SystemExit, match=r"mine\.csv has changed since"):
+        main(["eval", f"--workdir={tmp_path / 'run'}"])

@@ -136,4 +136,4 @@ def test_a_gnn_trains_on_glove_and_its_model_needs_no_file(glove, tmp_path):
     close(classifier.bundle.model.embedder.table[...], table)
     close(classifier.predict_proba(examples, abstain=False).sum(axis=1), 1)
     with pytest.raises(UserError, match="trained for 3 classes, not for 4"):
-        classifier.fit(examples[:4]).predict(examples)
+        classifier.fit(examples[:4])

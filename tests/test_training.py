@@ -124,6 +124,13 @@ def test_an_extension_that_was_interrupted_can_be_taken_back(run, config_flag):
     assert Workdir(run).check(load_config(config_flag.removeprefix("--config="), {}))
 
 
+def test_more_passes_extend_a_run_and_fewer_are_refused(run, config_flag):
+    name = config_flag.removeprefix("--config=")
+    assert Workdir(run).check(load_config(name, {"train.max_passes": "21"}))
+    with pytest.raises(UserError, match="max_passes is 19, not 20"):
+        Workdir(run).check(load_config(name, {"train.max_passes": "19"}))
+
+
 def test_changed_data_is_refused(run, config_flag, monkeypatch):
     load = fewshot.load_examples
     monkeypatch.setattr(fewshot, "load_examples", lambda source: load(source)[1:])

@@ -64,7 +64,8 @@ def domain_config(encoder):
     config.update(precision="float32", init_from=None)
     config.data.update(train="demo_train", validation="demo_train", test=None)
     config.model.update(skip_top=0, encoder=encoder, lora_rank=2, max_length=40)
-    config.train.update(steps=4, batch_size=3, pairs=8)
+    config.model.head.update(one_pass=True, context=0)
+    config.train.update(steps=4, batch_size=3, pairs=8, min_steps=0)
     return config
 
 

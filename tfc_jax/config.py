@@ -83,14 +83,14 @@ def _inherit(config: ConfigDict, overrides: Mapping[str, str]) -> None:
     saved = SavedModel.read(folder).config
     own = ["head", "skip_top"] * (saved.kind == config.model.kind)
     for name in ["encoder", "lora_rank", "frozen_layers", *own]:
-        if config.model[name] != saved[name] and any(
+        if config.model[name] != saved.get(name, 0) and any(
             k.startswith(f"model.{name}") for k in overrides
         ):
             raise UserError(
                 f"model.{name} comes from init_from, so it cannot be changed; "
                 "--config.init_from=None starts afresh"
             )
-        config.model[name] = saved[name]
+        config.model[name] = saved.get(name, 0)
 
 
 def default_workdir(name: str, overrides: Mapping[str, str]) -> Path:
@@ -198,6 +198,8 @@ _RULES: dict[str, Rule] = {
             "skip_top",
             "frozen_layers",
             "patience",
+            "context",
+            "min_steps",
             "balance",
             "final_rate",
             "doubt",

@@ -158,6 +158,8 @@ def _submit(options: argparse.Namespace) -> str:
     from tfc_jax.commands.submit import submit
 
     output = options.output or Path(options.workdir or "", "submission.zip")
+    if not options.output and output.exists():
+        raise UserError(f"{output} exists; to replace it or write another, give --output")
     submit(options.model or options.workdir, options.inputs, options.descriptions, output)
     return str(output)
 

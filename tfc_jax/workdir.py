@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,7 @@ class Workdir:
         saved = [int(path.name) for path in self.checkpoints.glob("*") if path.name.isdigit()]
         if now["train.steps"] >= max(saved, default=0):  # The end may move, but not into the past.
             before["train.steps"] = now["train.steps"]
+        before["train.max_passes"] = max(before["train.max_passes"], now["train.max_passes"])
         changes = [
             f"{key} is {now.get(key)!r}, not {before.get(key)!r}"
             for key in sorted(before | now)
@@ -64,6 +65,16 @@ class Workdir:
                 "choose another --workdir"
             )
         return record
+
+    def check_data(self, digests: Mapping[str, str]) -> None:
+        """Refuses data that is not what the run began with."""
+        record = self.record()
+        if changed := [role for role in digests if digests[role] != record["data"][role]]:
+            sources = record["config"]["data"]
+            raise UserError(
+                f"{sources[changed[0]] or sources['train']} has changed since the run in "
+                f"{self.path} began"
+            )
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:

@@ -18,11 +18,14 @@ from tfc_jax.workdir import Workdir
 log = logging.getLogger(__name__)
 
 
-def restore(workdir: Workdir) -> tuple[Bundle, ConfigDict]:
+def restore(workdir: Workdir, own_data: bool = True) -> tuple[Bundle, ConfigDict]:
     """A run's best checkpoint, and its config."""
     record = workdir.record()
     config = ConfigDict(record["config"])
     bundle = build(config, record["encoder"].get("revision"), inventory_in(record))
+    if own_data and not config.data.validation:
+        # From a changed file, sentences that it trained on would be held out this time.
+        workdir.check_data(experiment_for(config)(bundle, config).digests)
     with Checkpoints(workdir.checkpoints) as checkpoints:
         if not checkpoints.latest_step:
             raise UserError(f"{workdir.path} has no checkpoint yet")
@@ -38,7 +41,7 @@ def restore(workdir: Workdir) -> tuple[Bundle, ConfigDict]:
 
 def evaluate_run(workdir: Workdir, data: str | None, descriptions: Path | None) -> list[Result]:
     """Scores a run's best checkpoint on `data`, or on the splits that the run reports."""
-    return _evaluate(*restore(workdir), data, descriptions)
+    return _evaluate(*restore(workdir, own_data=not data), data, descriptions)
 
 
 def evaluate_model(model: str, data: str, descriptions: Path | None) -> list[Result]:

@@ -68,7 +68,7 @@ def plot(workdirs: Sequence[Path], output: Path | None) -> list[Path]:
 
 def _episode_panels(bundle: Bundle, config: ConfigDict) -> Panels:
     corpus = load_corpora(bundle, config, training=False)["validation"].subset(1 + SENTENCES)
-    about = {**corpus.descriptions, **load_descriptions(corpus.name)}
+    about = {**corpus.descriptions, **load_descriptions(config.data.validation or "")}
     names = [about[x].name or x if x else "" for x in corpus.labels]
     matcher = make_matcher(bundle)
     encoded = EncodedCorpus(corpus, matcher, bundle.tokenize)
@@ -77,7 +77,7 @@ def _episode_panels(bundle: Bundle, config: ConfigDict) -> Panels:
 
     rng = np.random.default_rng(0)
     members = [sampler.classes[c] for c in rng.choice(len(sampler.classes), ways, replace=False)]
-    query = np.concatenate([numbers[1:] for numbers in members])
+    query = np.concatenate([numbers[1:] for numbers in members[:WAYS]])
     draw = Draw(np.array([numbers[:1] for numbers in members]), query, np.zeros_like(query))
     features = matcher.query_features(encoded.encoded, draw)
     tsne = TSNE(perplexity=min(30, len(query) / 3), random_state=0)
@@ -99,6 +99,7 @@ def _domain_panels(bundle: Bundle, config: ConfigDict) -> Panels:
 
     # CrossRE's news is so far from the rest that it would squeeze them together.
     shown = np.flatnonzero((domains != "news") | (config.data.validation != "crossre_dev"))
+    config.init_from = None
     untrained = FixedLabels(
         build(config, getattr(bundle.encoder, "revision", None), bundle.inventory)
     )

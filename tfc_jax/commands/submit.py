@@ -24,7 +24,9 @@ def submit(
     sheets = {path: read(path) for path in inputs}
     names = [sheet.answer_name for sheet in sheets.values()]
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise UserError(f"two inputs would both be answered in {repeated[0]}; submit them apart")
+        raise UserError(
+            f"two inputs would both be answered in {repeated[0]}; give each its own --output"
+        )
     about = read_descriptions(descriptions) if descriptions else {}
     used = {name for sheet in sheets.values() for row in sheet.relations for name in row}
     about = {name: about[name] for name in sorted(used & about.keys())}

@@ -8,7 +8,6 @@ from ml_collections import ConfigDict
 
 from tfc_jax import devices, storage
 from tfc_jax.bundle import Bundle
-from tfc_jax.errors import UserError
 from tfc_jax.experiments.setup import build, experiment_for, make_trainer
 from tfc_jax.reports.results import Result
 from tfc_jax.training import loop
@@ -24,16 +23,12 @@ def train(config: ConfigDict, workdir: Workdir) -> list[Result]:
         earlier = workdir.check(config)
         bundle = build(config, earlier["encoder"].get("revision") if earlier else None)
         experiment = experiment_for(config)(bundle, config)
-        digests = experiment.digests
-        if earlier and (changed := [r for r in digests if digests[r] != earlier["data"][r]]):
-            raise UserError(
-                f"{config.data[changed[0]] or config.data.train} has changed since the run in "
-                f"{workdir.path} began; choose another --workdir"
-            )
+        if earlier:
+            workdir.check_data(experiment.digests)
         trainer = make_trainer(bundle, experiment.task, config)
 
         sync_global_devices("checked")  # No host may still be reading the record.
-        record = {"config": config.to_dict(), **bundle.origins(), "data": digests}
+        record = {"config": config.to_dict(), **bundle.origins(), "data": experiment.digests}
         _write(workdir.path, {workdir.record_file.name: storage.record_bytes(record)})
         log.info("Workdir: %s", workdir.path)
         with Checkpoints(workdir.checkpoints) as checkpoints:

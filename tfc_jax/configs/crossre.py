@@ -1,6 +1,7 @@
 """Multi-domain relation classification on CrossRE 2.0, or on your own labelled file.
 
     tfc --config=crossre                # our recipe; `small` is the same on MiniLM
+    tfc --config=crossre:one_pass       # all of a sentence's pairs at once: faster, less accurate
     tfc --config=crossre:baseline       # the paper's set-ups are in SETUPS
     tfc --config=crossre --config.data.train=mine.csv
 
@@ -28,14 +29,19 @@ def get_config(variant: str = "base") -> ConfigDict:
     config.data.update(train="crossre_train", validation="crossre_dev", test="crossre_test")
     config.model.update(kind="domains", frozen_layers=0, no_relation=False)
     config.model.head = ConfigDict(
-        {"domain": "marker", "types": "fine", "spelled": True, "one_pass": True, "pooled": True}
+        {"domain": "marker", "types": "fine", "spelled": True, "pooled": True}
     )
-    config.train.update(pairs=20, all_labels=True, balance=1.0, hide=0.1)
-    config.train.update(steps=100_000, max_passes=5, save_every=100, validate_every=1000)
-    config.train.update(embedder_rate=7e-4, head_rate=1e-3)
+    config.model.head.update(one_pass=False, context=6)
+    config.train.update(pairs=16, all_labels=True, balance=1.0, hide=0.1)
+    config.train.update(steps=100_000, max_passes=2, save_every=100, validate_every=1000)
+    config.train.update(min_steps=100, embedder_rate=7e-4, head_rate=1e-3)
     config.validation = ConfigDict({"metric": "macro_f1", "pairs": 500})
     if variant == "base":
         config.init_from = "base"
+    elif variant == "one_pass":
+        config.init_from = "base"
+        config.model.head.update(one_pass=True, context=0)
+        config.train.update(pairs=20, max_passes=5)
     elif variant == "small":
         config.init_from = "small"
         config.model.skip_top = 0
@@ -43,16 +49,14 @@ def get_config(variant: str = "base") -> ConfigDict:
     elif variant in SETUPS:
         _as_in_the_paper(config, *SETUPS[variant])
     else:
-        raise ValueError(f"the variant must be one of base, small, {', '.join(SETUPS)}")
+        raise ValueError(f"the variant must be one of base, one_pass, small, {', '.join(SETUPS)}")
     return config
 
 
 def _as_in_the_paper(config: ConfigDict, domain: str, types: str) -> None:
     config.model.update(encoder="google-bert/bert-base-cased", lora_rank=0, skip_top=0)
     config.model.max_length = 192
-    config.model.head.update(
-        domain=domain, types=types, spelled=False, one_pass=False, pooled=False
-    )
+    config.model.head.update(domain=domain, types=types, spelled=False, pooled=False, context=0)
     config.train.update(pairs=32, all_labels=False, balance=0.0, hide=0.0)
     config.train.update(embedder_rate=2e-5, head_rate=2e-5, warmup=0.0, final_rate=1.0)
     # A pass over CrossRE is about 76 steps. The gradient is as good as unclipped.

@@ -17,7 +17,7 @@ from tfc_jax.data.tokens import HEAD, MARKERS, OPEN_HEAD, OPEN_TAIL, PLAIN, TAIL
 
 log = logging.getLogger(__name__)
 
-LONGEST_NAME = 4  # tokens of a domain or a type that is spelled out
+LONGEST_NAME = 8  # tokens of a domain or a type that is spelled out
 OVERHEAD = 7 + 3 * LONGEST_NAME  # the most that special tokens, markers and names add to a text
 ROOM_FOR_PAIRS = 64  # tokens; a text with more pairs is encoded several times
 
@@ -108,11 +108,12 @@ class PassageTokenizer:
 
     def _crop(self, text: _Text, example: Example) -> tuple[np.ndarray, list[Span]]:
         spans = [text.locate(example.head), text.locate(example.tail)]
-        if len(text.ids) <= self._budget:
-            return text.ids, spans
         place = np.arange(len(text.ids))
         distance = np.minimum(*(np.abs(place - place.clip(a, b - 1)) for a, b in spans))
-        kept = nearest_tokens(distance, self._budget, example)
+        is_between = (min(spans)[0] <= place) & (place < max(end for _, end in spans))
+        kept = np.flatnonzero(is_between | (distance <= (self._config.context or len(place))))
+        if len(kept) > self._budget:
+            kept = kept[nearest_tokens(distance[kept], self._budget, example)]
         return text.ids[kept], [tuple(kept.searchsorted(span).tolist()) for span in spans]
 
     def _markers(self, example: Example, head: Span, tail: Span, domain: int) -> Tokens:
@@ -132,7 +133,7 @@ class PassageTokenizer:
         roles = opening, opening + 1
         if self._config.spelled:
             sign = self._ids(MARKERS[opening])[0]
-            named = self._ids(words) if words and types else []
+            named = self._spell(words, types) if words and types else []
             inside = HEAD if opening == OPEN_HEAD else TAIL
             return [(sign, roles[0]), *((token, inside) for token in named), (sign, roles[1])]
         number = self._number(words, types, "entity type")
@@ -144,7 +145,8 @@ class PassageTokenizer:
         if config.domain == "none" or domain is None or not inventory.domains:
             return (self._first,), 0
         if config.domain == "marker" and config.spelled:
-            return (self._first, *self._ids(domain), *self._ids(":")), 0
+            named = self._spell(domain, inventory.domains)
+            return (self._first, *named, *self._ids(":") * bool(named)), 0
         number = self._number(domain, inventory.domains, "domain")
         if config.domain == "embedding" or not number:
             return (self._first,), number
@@ -152,6 +154,13 @@ class PassageTokenizer:
 
     def _ids(self, words: str) -> list[int]:
         return self._tokenizer.encode(words, add_special_tokens=False).ids[:LONGEST_NAME]
+
+    def _spell(self, name: str, known: Sequence[str]) -> list[int]:
+        ids = self._ids(name)
+        if (first := next((k for k in known if self._ids(k) == ids), name)) != name:
+            log.warning("The encoder cannot tell %r from %r, so it is left out.", name, first)
+            return []
+        return ids
 
     def _number(self, name: str | None, known: Sequence[str], what: str) -> int:
         if name in known:

@@ -93,7 +93,8 @@ def _results(bundle: Bundle, sets: Iterable[PairSet]) -> list[Result]:
         forced = _answers(fixed, logits[related, : len(fixed.relations)])
         results += f1_results(pairs.name, [examples[number] for number in related], forced)
         if len(related) < len(examples):
-            results += f1_results(f"{pairs.name} (all pairs)", examples, _answers(fixed, logits))
+            answers = _answers(fixed, logits)
+            results += f1_results(f"{pairs.name} (all pairs)", examples, answers, strict=True)
     return results
 
 

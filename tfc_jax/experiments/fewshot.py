@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from tfc_jax.bundle import Bundle
 from tfc_jax.data.corpus import Corpus
+from tfc_jax.data.episodes import Setting
 from tfc_jax.data.records import Spellings
 from tfc_jax.data.relations import Description, read_descriptions
 from tfc_jax.data.sources import load_descriptions, load_examples
@@ -32,6 +33,10 @@ class FewShotExperiment:
         self.digests = {role: corpus.digest() for role, corpus in corpora.items()}
         self._train = corpora.pop("train")
         self.task = make_task(bundle, self._train, config)
+        if config.model.kind == "gnn":  # It cannot fall back on fewer ways, so refuse now.
+            ways, shots = max(*config.calibration.settings, *config.validation.settings)
+            for corpus in corpora.values():
+                corpus.sampler(Setting(ways, shots, 1))
         self._validation = Evaluation(
             corpora["validation"].subset(config.validation.examples_per_relation), config.validation
         )

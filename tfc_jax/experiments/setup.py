@@ -26,7 +26,9 @@ def build(
     """The model that the config starts from, in the precision that suits the devices."""
     precision, model = devices.announce(config.precision), config.model
     if model.kind == "domains" and inventory is None:
-        inventory = PairSet.load(config.data.train, model.no_relation).inventory(model.head.types)
+        pairs = PairSet.load(config.data.train, model.no_relation)
+        trained_on = pairs if config.data.validation else pairs.hold_out()[0]
+        inventory = trained_on.inventory(model.head.types)
     if config.init_from is None:
         encoder, tokenizer = pretrained.resolve(model.encoder, revision)
         return Bundle.build(model, encoder, tokenizer, precision, config.seed, inventory=inventory)
@@ -45,7 +47,7 @@ def build(
 def make_trainer(bundle: Bundle, task: Task, config: ConfigDict) -> Trainer:
     settings = copy.deepcopy(config.train)
     enough = math.ceil(settings.max_passes * task.items_per_pass / settings.batch_size)
-    if enough < settings.steps:
-        log.info("Taking %d steps, as train.max_passes is %d.", enough, settings.max_passes)
+    if (enough := max(enough, settings.get("min_steps", 0))) < settings.steps:
+        log.info("Taking %d steps, which suits the size of the data.", enough)
         settings.steps = enough
     return Trainer(bundle.model, task, settings, config.seed)

@@ -1,6 +1,6 @@
 """Proto and GNN at inference."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import jax
@@ -13,7 +13,7 @@ from tfc_jax.data.packing import power_of_two
 from tfc_jax.inference.episode_matcher import EpisodeMatcher
 from tfc_jax.inference.scores import Encoded
 from tfc_jax.models.markers import SHORTEST
-from tfc_jax.models.vectors import VectorModel
+from tfc_jax.models.vectors import Gnn, VectorModel
 
 
 class VectorMatcher(EpisodeMatcher):
@@ -25,7 +25,9 @@ class VectorMatcher(EpisodeMatcher):
         return row[[start // SHORTEST]]
 
     def _padded_ways(self, ways: int) -> int:
-        return ways  # A GNN has to see the true number.
+        if isinstance(self._model, Gnn):
+            self._model.check_ways(ways)
+        return ways
 
     def _run(
         self, method: str, encoded: Sequence[Encoded], draws: Sequence[Draw], coarse: bool
@@ -33,7 +35,7 @@ class VectorMatcher(EpisodeMatcher):
         vectors = np.concatenate(encoded)
         if coarse:
             vectors = np.pad(vectors, ((0, power_of_two(len(vectors)) - len(vectors)), (0, 0)))
-        run: Callable = partial(_each, method, self._model, devices.replicate(vectors))
+        run = partial(_each, method, self._model, devices.replicate(vectors))
         return list(devices.map_batches(run, draws, self._batch_size(draws, coarse)))
 
 

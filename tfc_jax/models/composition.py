@@ -73,7 +73,8 @@ class Composition(nnx.Module):
         return self._compose(query, task), self._compose(prototypes, task)
 
     def _compose(self, x: Vectors, task: Float[Array, "*batch 1 size"]) -> Vectors:
-        task = jnp.broadcast_to(task, (*x.shape[:-1], task.shape[-1]))
+        batch = jnp.broadcast_shapes(x.shape[:-1], task.shape[:-1])
+        x, task = (jnp.broadcast_to(v, (*batch, v.shape[-1])) for v in (x, task))
         if self.mode == "concat":
             return jnp.concatenate([x, task], axis=-1)
         x = jax.nn.relu(self.project(x))

@@ -138,12 +138,18 @@ class Gnn(VectorModel):
         # It starts as a vote among the neighbours' labels, which takes long to discover.
         self.last.mix.kernel[...] = 6 * jnp.eye(2 * size, ways, k=-size)
 
+    def check_ways(self, ways: int) -> None:
+        if ways != self.ways:
+            raise UserError(
+                f"this GNN was trained for {self.ways} classes, not for {ways}; "
+                "examples of no relation would be further classes"
+            )
+
     def _compose(self, query: Array, support: Support, present: Present) -> tuple[Vectors, Vectors]:
         return self.composition(query[None], jnp.concatenate(support), present.ravel())
 
     def _score(self, query: Array, support: Support, present: Present, training: bool) -> Array:
-        if len(support) != self.ways:
-            raise UserError(f"this GNN was trained for {self.ways} classes, not for {len(support)}")
+        self.check_ways(len(support))
         # Labels are numbered nearest class first, so that their listed order cannot matter.
         # In training the order stays random: otherwise the first label would be a free answer.
         nearness = unit(_means(support, present)) @ query
