@@ -2,7 +2,7 @@
 
     python scripts/benchmark_predict.py [--model=small] [--memory]
 
-docs/results.md explains the method. Run it on an idle machine.
+docs/performance.md explains the method. Run it on an idle machine.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Multi-domain relation classification on CrossRE 2.0, or on your own labelled file.
 
     tfc --config=crossre                # our recipe; `small` is the same on MiniLM
-    tfc --config=crossre:one_pass       # all of a sentence's pairs at once: faster, less accurate
+    tfc --config=crossre:one_pass       # all of a sentence's pairs at once, but less accurate
     tfc --config=crossre:baseline       # the paper's set-ups are in SETUPS
     tfc --config=crossre --config.data.train=mine.csv
 
