@@ -50,7 +50,7 @@ def test_a_run_leaves_results_logs_and_a_model(finished_run):
     assert list(tiny.scalars(finished_run, "validation/score")) == [3, 6]
     assert (
         np.abs(
-            load_file(finished_run / "model" / "model.safetensors")["embedder.layers.0.key.up"]
+            load_file(finished_run / "model" / "model.safetensors")["embedder.layers.1.key.up"]
         ).max()
         > 0
     )
@@ -215,10 +215,10 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_saves_the_step_and_stops(tmp_path, number):
     class Interrupted(Line):
-        def sample(self, rng, number):
-            if self.items == 3:  # while step 3 is under way
+        def sample(self, rng, item):
+            if item == 3:  # while step 3 is under way
                 signal.raise_signal(number)
-            return super().sample(rng, number)
+            return super().sample(rng, item)
 
     handler = signal.getsignal(number)
     with pytest.raises(KeyboardInterrupt):
