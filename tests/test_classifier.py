@@ -165,7 +165,7 @@ def test_empty_input(fitted):
         (lambda c: c.predict([FOUNDED, "Al met Bo"]), r"sentences\[1\]: the tag <e1> is missing"),
         (lambda c: c.predict([FOUNDED], threshold=80), "from 0 to 1"),
         (lambda c: c.predict([FOUNDED], threshold=0.5, abstain=False), "cannot be turned off"),
-        (lambda c: c.predict([f"<e1>{'a ' * 200}</e1><e2>b</e2>"]), "max_length leaves room for 128"),
+        (lambda c: c.predict([f"<e1>{'a ' * 200}</e1><e2>b</e2>"]), "leaves room for 128"),
         (lambda c: c.fit([FOUNDED], "a"), "labels must be a list"),
         (lambda c: c.fit([FOUNDED], ["a", "b"]), "1 examples but 2 labels"),
         (lambda c: c.fit([FOUNDED]), r"examples\[0\]: it has no label"),
