@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import jax
 import pytest
@@ -23,10 +22,7 @@ def compilation_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fewrel_folder():
-    folder = Path(os.environ.get("TFC_DATA", "absent"), "fewrel")
-    if not folder.is_dir():
-        pytest.skip("TFC_DATA does not hold FewRel")
-    return folder
+    return tiny.data_folder("fewrel")
 
 
 @pytest.fixture(scope="session")

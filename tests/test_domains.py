@@ -2,10 +2,8 @@
 
 import csv
 import json
-import os
 from dataclasses import replace
 from itertools import permutations
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -33,10 +31,7 @@ PAIR = Example("the of in was", (4, 6), (10, 13), "a", "His", "with", "BY")
 
 @pytest.fixture(scope="module")
 def crossre():
-    folder = Path(os.environ.get("TFC_DATA", "absent"), "crossre")
-    if not folder.is_dir():
-        pytest.skip("TFC_DATA does not hold CrossRE")
-    return folder
+    return tiny.data_folder("crossre")
 
 
 def bundle_with(encoder_folder, **head):

@@ -1,7 +1,6 @@
 """`plot`, `submit` and the grid."""
 
 import json
-import os
 import runpy
 import zipfile
 from pathlib import Path
@@ -11,7 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from tests.tiny import ROOT
+from tests.tiny import ROOT, data_folder
 from tfc_jax.config import default_workdir, load_config
 from tfc_jax.inference.marker_matcher import MarkerMatcher
 from tfc_jax.main import main
@@ -73,8 +72,7 @@ def test_submit_encodes_each_sentence_once_and_abstains_when_told(tmp_path, monk
 
 
 def test_submit_on_the_sample(tmp_path):
-    if not (samples := Path(os.environ.get("TFC_DATA", "absent"), "samples")).is_dir():
-        pytest.skip("TFC_DATA does not hold the samples")
+    samples = data_folder("samples")
     inputs = str(samples / "leaderboard-input-5-1.json")
     main(["submit", "--model=small", inputs, f"--output={tmp_path / 'a.zip'}"])
     right = json.loads((samples / "leaderboard-answers-5-1.json").read_bytes())

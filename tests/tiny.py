@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file, save_file
 
 from tfc_jax.configs import crossre, demo, fewrel_plus
@@ -16,6 +17,13 @@ ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 STEPS = 6
+
+
+def data_folder(name):
+    """A folder of TFC_DATA. Without it, the test is skipped."""
+    if not (folder := Path(os.environ.get("TFC_DATA", "absent"), name)).is_dir():
+        pytest.skip(f"TFC_DATA has no {name} folder")
+    return folder
 
 
 def write_encoder(folder):
