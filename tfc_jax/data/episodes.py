@@ -39,6 +39,11 @@ class Draw(NamedTuple):
     query: Int[np.ndarray, " queries"]
     labels: Int[np.ndarray, " queries"]
 
+    @property
+    def pairs(self) -> int:
+        """Of a query and a support sentence."""
+        return self.support.size * len(self.query)
+
     def renumbered(self) -> tuple[Int[np.ndarray, " members"], "Draw"]:
         """The sentences that the draw uses, and the draw as places in that list."""
         members = np.union1d(self.support[self.support != PADDING], self.query)
@@ -99,31 +104,43 @@ class EpisodeLayout:
     """Array shapes that many episodes share, so that one compilation serves them all."""
 
     def __init__(
-        self, draws: Sequence[Draw], lengths: Lengths, coverage: float = 1.0, coarse: bool = False
+        self,
+        draws: Sequence[Draw],
+        lengths: Lengths,
+        coverage: float = 1.0,
+        longest: int = 0,
+        coarse: bool = False,
     ) -> None:
         """With `coverage` below 1 the shapes are tighter, and some draws do not fit.
 
+        They leave room for a sentence of the `longest` length even so.
         `coarse` shapes are powers of two, so that other draws are likely to share them too.
         """
+
+        def enough(needs: list[int]) -> int:
+            # These cost less than rows do, so they turn away fewer draws.
+            return max(longest, int(np.quantile(needs, (2 + coverage) / 3, method="higher")))
+
         self._shapes = []
         for side in zip(*map(_grouped, draws), strict=True):
             sizes = [_lengths(groups, lengths) for groups in side]
-            longest = int(lengths.max())
-            group_length = max(longest, *(int(size.sum(axis=1).max()) for size in sizes))
+            width = enough([size.max() for size in sizes])
+            group_length = enough([size.sum(axis=1).max() for size in sizes])
             if coarse:
-                width = power_of_two(max(longest, 64))
+                width = power_of_two(max(width, 64))
                 rows = max(len(pack(size.ravel(), width)) for size in sizes)
                 shape = SideShape(power_of_two(rows), width, power_of_two(max(group_length, 64)))
             else:
-                rows, width = smallest_shape([size.ravel() for size in sizes], longest, coverage)
+                rows, width = smallest_shape([size.ravel() for size in sizes], width, coverage)
                 shape = SideShape(rows, width, round_up(group_length))
             self._shapes.append(shape)
 
     def fits(self, draw: Draw, lengths: Lengths) -> bool:
         sizes = [_lengths(groups, lengths) for groups in _grouped(draw)]
         return all(
-            len(pack(size.ravel(), shape.width)) <= shape.rows
+            size.max() <= shape.width
             and size.sum(axis=1).max() <= shape.group_length
+            and len(pack(size.ravel(), shape.width)) <= shape.rows
             for size, shape in zip(sizes, self._shapes, strict=True)
         )
 

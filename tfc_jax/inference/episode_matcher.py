@@ -1,5 +1,6 @@
 """What the models that are trained on episodes share at inference."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -83,9 +84,11 @@ class EpisodeMatcher(ABC):
         return unit(encoded.max(axis=0))
 
     def _batch_size(self, draws: Sequence[Draw], coarse: bool) -> int:
-        pairs, scale = draws[0].support.size * len(draws[0].query), devices.batch_scale()
-        most = 4 * scale if coarse else -(-len(draws) // jax.device_count())
-        return min(max(1, scale * PAIRS_PER_DEVICE // pairs), most)
+        scale, each = devices.batch_scale(), math.ceil(len(draws) / jax.device_count())
+        most = max(1, scale * PAIRS_PER_DEVICE // draws[0].pairs)
+        if coarse:
+            return min(most, 4 * scale)
+        return math.ceil(each / math.ceil(each / most))  # Even batches leave little padding.
 
 
 def _scores(

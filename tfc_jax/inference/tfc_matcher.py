@@ -1,6 +1,6 @@
 """The paper's model at inference."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import jax
@@ -9,11 +9,14 @@ from jaxtyping import Array, Float
 
 from tfc_jax import devices
 from tfc_jax.data.episodes import Draw, Episode, EpisodeLayout
-from tfc_jax.data.packing import Spans, power_of_two
+from tfc_jax.data.packing import Lengths, Spans, power_of_two
 from tfc_jax.inference.episode_matcher import EpisodeMatcher
 from tfc_jax.inference.scores import Encoded
 from tfc_jax.models.tfc import Tfc
 from tfc_jax.progress import progress
+
+TIGHT_COVERAGE = 0.85
+PAIRS_FOR_TWO_LAYOUTS = 1000  # Less work does not repay a second compilation.
 
 
 class TfcMatcher(EpisodeMatcher):
@@ -35,12 +38,30 @@ class TfcMatcher(EpisodeMatcher):
             states = np.pad(
                 states, ((0, power_of_two(max(len(states), 4096)) - len(states)), (0, 0))
             )
-        layout = EpisodeLayout(draws, lengths, coarse=coarse)
-        episodes = [layout(draw, spans) for draw in draws]
         run = partial(_each, method, self._model, devices.replicate(states))
-        outputs = devices.map_batches(run, episodes, self._batch_size(draws, coarse))
+        outputs: dict[int, np.ndarray] = {}
         title = "" if coarse else "Scoring"
-        return list(progress(outputs, title, total=len(draws), unit="episode", leave=False))
+        with progress(None, title, total=len(draws), unit="episode", leave=False) as bar:
+            for layout, fitting in _layouts(draws, lengths, coarse):
+                episodes = [layout(draw, spans) for draw in fitting.values()]
+                size = self._batch_size(list(fitting.values()), coarse)
+                results = devices.map_batches(run, episodes, size)
+                for number, result in zip(fitting, results, strict=True):
+                    outputs[number] = result
+                    bar.update()
+        return [outputs[number] for number in range(len(draws))]
+
+
+def _layouts(
+    draws: Sequence[Draw], lengths: Lengths, coarse: bool
+) -> Iterator[tuple[EpisodeLayout, dict[int, Draw]]]:
+    """Each layout with its draws, by number. One sized for the longest is largely padding."""
+    rest = dict(enumerate(draws))
+    if not coarse and len(draws) * draws[0].pairs >= PAIRS_FOR_TWO_LAYOUTS:
+        tight = EpisodeLayout(draws, lengths, TIGHT_COVERAGE)
+        yield tight, {n: rest.pop(n) for n, draw in enumerate(draws) if tight.fits(draw, lengths)}
+    if rest:
+        yield EpisodeLayout(list(rest.values()), lengths, coarse=coarse), rest
 
 
 @jax.jit(static_argnames="method")

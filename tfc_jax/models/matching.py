@@ -59,8 +59,10 @@ class LocalMatching(nnx.Module):
         own = states[side.tokens.T.ravel()]
         aligned = align(own, states[other.groups], jnp.asarray(other.groups != PADDING))
         aligned, own = aligned.swapaxes(0, 1), own[:, None]
-        compared = jnp.concatenate([aligned, jnp.abs(aligned - own), aligned * own], axis=-1)
-        x = jax.nn.relu(self.own(own) + self.matched(compared))
+        # Three products, as joining their inputs first is slower on a CPU.
+        compared = aligned, jnp.abs(aligned - own), aligned * own
+        matched = sum(map(jnp.matmul, compared, jnp.split(self.matched.kernel[...], 3)))
+        x = jax.nn.relu(self.own(own) + self.matched.bias[...] + matched)  # type: ignore[index]
         x = self.dropout(x, deterministic=key is None, rngs=key)
 
         tokens, groups, features = x.shape
