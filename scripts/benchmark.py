@@ -18,11 +18,14 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leave GPU mem
 
 import jax
 import numpy as np
+import optax
 import torch
+from flax import nnx
 from ml_collections import ConfigDict
 from tokenizers import Tokenizer
 from tokenizers.implementations import BertWordPieceTokenizer
 from tokenizers.processors import BertProcessing
+from torch.nn.functional import cross_entropy
 from torch_tfc import TorchTfc
 from transformers import BertConfig, BertModel
 
@@ -30,15 +33,18 @@ from tfc_jax import devices, pretrained
 from tfc_jax.bundle import Bundle
 from tfc_jax.configs import fewrel
 from tfc_jax.data.corpus import Corpus
-from tfc_jax.data.episodes import Draw
+from tfc_jax.data.episodes import Draw, Episode
 from tfc_jax.data.sources import load_examples
 from tfc_jax.evaluation.episodic import Evaluation
 from tfc_jax.experiments.fewshot import load_corpus, make_task
 from tfc_jax.experiments.setup import make_trainer
 from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.main import command_line
+from tfc_jax.models.tfc import Tfc
+from tfc_jax.tasks.episodes import TfcTask
 
 TOOLKIT_LENGTH = 128
+HEAD_STEPS = 20
 DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
 
 
@@ -126,9 +132,7 @@ def time_training(
                 else:
                     states = peer.encode(sentences, TOOLKIT_LENGTH)
                 logits = peer.score(states, draw.support[None], draw.query[None])[0]
-            torch.nn.functional.cross_entropy(
-                logits, torch.tensor(draw.labels, device=DEVICE)
-            ).backward()
+            cross_entropy(logits, torch.tensor(draw.labels, device=DEVICE)).backward()
             torch.nn.utils.clip_grad_norm_(weights, config.train.clip_norm)
             optimizer.step()
             optimizer.zero_grad()
@@ -143,6 +147,39 @@ def time_training(
     return times
 
 
+def time_head_training(
+    bundle: Bundle, bert: BertModel, bfloat16: bool, corpus: Corpus, config: ConfigDict
+) -> dict[str, float]:
+    """The median seconds for an episode's gradients, from random states of the CNN on."""
+    task, peer = TfcTask(corpus, config), TorchTfc(bert, bundle.model, 0).to(DEVICE)
+    filters = config.model.head.filters
+
+    @partial(jax.grad, argnums=(0, 1))
+    def gradients(head: Tfc, states: jax.Array, episode: Episode) -> jax.Array:
+        logits = head.score(states, episode)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, episode.labels).mean()
+
+    def backward(states: Sequence[torch.Tensor], draw: Draw) -> None:
+        with autocast(bfloat16):
+            logits = peer.score(states, draw.support[None], draw.query[None])[0]
+        cross_entropy(logits, torch.tensor(draw.labels, device=DEVICE)).backward()
+
+    head, ours = nnx.clone(bundle.model), jax.jit(gradients)
+    del head.embedder, head.cnn
+    times = []
+    for seed in range(HEAD_STEPS + 1):
+        item = task.sample(np.random.default_rng(seed), 0)
+        members, draw = task.draw(np.random.default_rng(seed))
+        joined = jax.random.uniform(jax.random.key(seed), (item.rows.ids.size, filters))
+        states = [
+            torch.rand(length, filters, device=DEVICE, requires_grad=True)
+            for length in corpus.lengths[members]
+        ]
+        work = partial(ours, head, joined, item.episode), partial(backward, states, draw)
+        times.append(list(map(seconds, work)))
+    return dict(zip(("tfc_jax", "PyTorch, tuned"), np.median(times[1:], axis=0), strict=True))
+
+
 def time_evaluation(
     bundle: Bundle,
     plain: TorchTfc,
@@ -150,25 +187,32 @@ def time_evaluation(
     bfloat16: bool,
     corpus: Corpus,
     config: ConfigDict,
-) -> dict[str, float]:
-    """The seconds for all the settings, from tokens to logits, after a warm-up."""
+) -> tuple[dict[str, float], dict[str, float]]:
+    """The seconds for all the settings after a warm-up: from tokens to logits, and in the head."""
     settings = Evaluation(corpus, config).trials.values()
     episodes = [[trial.draw for trial in trials] for trials in settings]
+    scale = 1 if DEVICE == "cpu" else 32
+    heads = {}
 
     def ours() -> list:
-        matcher = make_matcher(bundle)
+        matcher, scores = make_matcher(bundle), []
         encoded = matcher.encode(corpus.sentences)
-        return [matcher.episodes(encoded, draws) for draws in episodes]
+        heads["tfc_jax"] = seconds(
+            lambda: scores.extend(matcher.episodes(encoded, draws) for draws in episodes)
+        )
+        return scores
+
+    def score(states: Sequence[torch.Tensor]) -> None:
+        for draws in episodes:
+            support, query, _ = map(np.stack, zip(*draws, strict=True))
+            size = max(1, 128 * scale // draws[0].pairs)
+            for i in range(0, len(draws), size):
+                tuned.score(states, support[i : i + size], query[i : i + size]).cpu()
 
     def cached() -> None:
-        scale = 1 if DEVICE == "cpu" else 32
         with autocast(bfloat16):
             states = tuned.encode_sorted(corpus.sentences, 16 * scale)
-            for draws in episodes:
-                support, query, _ = map(np.stack, zip(*draws, strict=True))
-                size = max(1, 128 * scale // (support[0].size * query[0].size))
-                for i in range(0, len(draws), size):
-                    tuned.score(states, support[i : i + size], query[i : i + size]).cpu()
+            heads["PyTorch, tuned"] = seconds(partial(score, states))
 
     def afresh(draw: Draw) -> np.ndarray:
         members, draw = draw.renumbered()
@@ -181,18 +225,19 @@ def time_evaluation(
         print(f"Our logits differ from PyTorch's in float32 by at most {error:.1e} of their size")
         if not error < (0.05 if devices.has_bfloat16() else 1e-3):
             raise SystemExit("The two models are not the same.")
-        return {
+        whole = {
             "tfc_jax": seconds(ours),
             "PyTorch, tuned": warm_seconds(cached),
             # Every episode of a setting is the same work, so one stands for all.
             "PyTorch, toolkit": sum(len(d) * warm_seconds(partial(afresh, d[0])) for d in episodes),
         }
+    return whole, heads
 
 
 def report(title: str, times: dict[str, float]) -> None:
     print(f"\n{title:<32}seconds  times ours")
     for name, value in times.items():
-        print(f"{name:<30}{value:9.2f}{value / times['tfc_jax']:12.2f}", flush=True)
+        print(f"{name:<30}{value:9.3f}{value / times['tfc_jax']:12.2f}", flush=True)
     print()
 
 
@@ -217,7 +262,7 @@ def main() -> None:
         config.model.update(encoder=options.encoder, frozen_layers=0, skip_top=0)
     if options.random_weights and "TFC_DATA" not in os.environ:
         config.data.update(train="demo_train", validation="demo_val")
-    config.train.marker_weight = 0.0  # Both sides minimise the paper's loss.
+    config.train.update(marker_weight=0.0, head_delay=0.0)  # Both minimise the paper's loss.
     precision = devices.announce(config.precision)
     print(
         f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores; "
@@ -233,10 +278,10 @@ def main() -> None:
     print(
         f"{config.evaluation.queries} queries per setting, on {len(corpus.labels)} of {corpus.name}"
     )
-    report(
-        "Evaluation",
-        time_evaluation(bundle, plain, tuned, bfloat16, corpus, config.evaluation),
-    )
+    whole, head = time_evaluation(bundle, plain, tuned, bfloat16, corpus, config.evaluation)
+    report("Evaluation", whole)
+    report("The head, in evaluation", head)
+    report("The head, in training", time_head_training(bundle, bert, bfloat16, corpus, config))
     report("Training step", time_training(bundle, bert, config, bfloat16, options.steps))
 
 

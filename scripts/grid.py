@@ -26,6 +26,8 @@ from tfc_jax.workdir import Workdir
 MINILM = {"model.encoder": "sentence-transformers/all-MiniLM-L6-v2"}
 SMALL_BERT = MINILM | {"model.frozen_layers": "0", "model.skip_top": "0"}
 SMALL_BERT |= {"train.embedder_rate": "2e-3", "train.steps": "400"}
+# These tables compare heads, so each head trains from the first step.
+SMALL_TFC = SMALL_BERT | {"train.head_delay": "0", "train.head_rate": "4e-4"}
 MODES = ("none", "gate", "combine")
 SETTINGS = ("5-way-1-shot", "5-way-5-shot", "10-way-1-shot", "10-way-5-shot")
 
@@ -97,7 +99,7 @@ TABLES = {
         list(recipe_rows()), [("crossre_dev", "average", m) for m in ("macro_f1", "micro_f1")]
     ),
     "ablation": Table(
-        [Row(m, f"fewrel:{m}", seeds(3, SMALL_BERT)) for m in ("none", "concat", *MODES[1:])],
+        [Row(m, f"fewrel:{m}", seeds(3, SMALL_TFC)) for m in ("none", "concat", *MODES[1:])],
         accuracy("val_wiki"),
     ),
     "plugin": Table(list(plugin_rows()), accuracy("val_wiki")),
@@ -112,7 +114,7 @@ TABLES = {
         accuracy("val_wiki"),
     ),
     "cross_domain": Table(
-        [Row(mode, f"fewrel2:{mode}", [SMALL_BERT]) for mode in MODES[1:]],
+        [Row(mode, f"fewrel2:{mode}", [SMALL_TFC]) for mode in MODES[1:]],
         accuracy("val_semeval", "val_pubmed"),
     ),
 }

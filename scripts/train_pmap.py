@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
+from tfc_jax import devices
 from tfc_jax.config import load_config
 from tfc_jax.experiments.setup import build, experiment_for, make_trainer
 from tfc_jax.main import command_line, parse
@@ -31,9 +32,15 @@ def losses(config: ConfigDict) -> Iterator[float]:
         grads, metrics = jax.lax.psum(trainer.gradients(state["params"], frozen, batch), "devices")
         return trainer.update(state, grads), metrics
 
-    state, frozen = jax.tree.map(lambda x: np.stack([x] * count), (trainer.state, trainer.frozen))
-    frozen = jax.pmap(lambda x: x)(frozen)  # Copy them to the devices once.
+    def copies(tree: PyTree) -> PyTree:
+        return jax.pmap(lambda x: x)(jax.tree.map(lambda x: np.stack([x] * count), tree))
+
+    state, frozen = copies((trainer.state, trainer.frozen))
     for number in range(1, trainer.config.steps + 1):
+        if number == trainer.head_delay + 1:
+            trainer.state = devices.replicate(jax.tree.map(lambda x: np.asarray(x)[0], state))
+            trainer.prepare(number)
+            state = copies(trainer.state)
         batch = jax.tree.map(lambda x: np.stack(np.split(x, count, axis=1)), trainer.batch(number))
         state, metrics = step(state, frozen, batch)
         yield float(np.asarray(metrics["loss"])[0])

@@ -124,6 +124,29 @@ def test_new_filters_respond_to_one_entity_each(corpus):
         assert active[distance != 0, entity::2].mean() < 0.05
 
 
+def test_fitted_filters_follow_the_directions_that_vary(corpus):
+    rows, _ = pack_rows(corpus.sentences, 64)
+    spread = np.r_[[3.0] * 4, [0.1] * 46]
+    words = 5 + spread * normal(*rows.ids.shape, 50)
+    cnn = CnnEncoder(50, 8, position_size=5, max_distance=4, rngs=nnx.Rngs(0))
+    cnn.fit(words.reshape(-1, 50))
+    filters = np.asarray(cnn.conv.window.kernel[...]).reshape(3, -1, 8)[1, :50]
+    assert np.square(filters[:4]).sum() > 0.99 * np.square(filters).sum()
+    responses = np.asarray(cnn(words, rows))
+    for entity, distance in enumerate((rows.to_head, rows.to_tail)):
+        inside = responses[distance == 0, entity::2]
+        assert (inside > 0).mean() > 0.95  # The ReLU loses little.
+        assert np.linalg.cond(np.cov(inside.T)) < 1.5  # All four directions are kept.
+        assert not responses[distance != 0, entity::2].any()
+
+
+@pytest.mark.parametrize(("count", "features"), [(2, 50), (30, 3)])
+def test_filters_fit_fewer_directions_than_they_are(count, features):
+    cnn = CnnEncoder(features, 16, position_size=5, max_distance=4, rngs=nnx.Rngs(0))
+    cnn.fit(normal(count, features))
+    assert 0 < np.abs(cnn.conv.window.kernel[...]).max() < 10
+
+
 def test_alignment_attends_to_real_tokens():
     tokens, groups, lengths = normal(5, 3), normal(2, 4, 3), np.array([4, 2])
     aligned = align(tokens, groups, np.arange(4) < lengths[:, None])
@@ -167,8 +190,9 @@ def test_composition_in_any_class_order(mode, query_vectors):
 
 
 def test_class_matching_starts_as_a_distance():
-    query, prototypes, matching = normal(1, 4), normal(3, 4), ClassMatching(4)
-    close(matching(query, prototypes), abs(query - prototypes).sum(axis=1) * matching.output[0])
+    query, prototypes, matching = normal(1, 4), normal(3, 4), ClassMatching(4, compared=3)
+    distances = abs(query - prototypes)[:, :3].sum(axis=1)
+    close(matching(query, prototypes), distances * matching.output[0])
     assert matching.output[0] < 0
     randomised(matching)
     close(
@@ -200,7 +224,7 @@ def test_answers_depend_on_the_query_and_the_support_set_alone(scorer, corpus):
     rng = np.random.default_rng(0)
     support = rng.choice(len(corpus.labels), (4, 2), replace=False)
     alone = scorer([draw(support, [7])])[0, 0]
-    orders = [rng.permutation(4) for _ in range(40)]
+    orders = [rng.permutation(4) for _ in range(40)]  # enough to be scored in two layouts
     crowded = scorer(
         [draw(rng.permuted(support[order], axis=1), [*rng.choice(150, 4), 7]) for order in orders]
     )

@@ -56,6 +56,21 @@ def test_a_run_leaves_results_logs_and_a_model(finished_run):
     )
 
 
+def test_the_head_joins_after_its_delay(finished_run):
+    assert list(tiny.scalars(finished_run, "train/marker_loss")) == [1, 2, 3, 4, 5, 6]
+    assert list(tiny.scalars(finished_run, "train/cross_entropy")) == [3, 4, 5, 6]
+    weights = load_file(finished_run / "model" / "model.safetensors")
+    before, centre, _ = np.abs(np.split(weights["cnn.conv.window.kernel"], 3))
+    assert 0 < before.max() < 0.01 < centre.mean()  # It was fitted, and then trained.
+
+
+def test_a_head_from_another_run_is_not_fitted_again(finished_run, config_flag):
+    name, start = config_flag.removeprefix("--config="), {"init_from": str(finished_run)}
+    assert load_config(name, start).train.head_delay == 0
+    with pytest.raises(UserError, match="init_from brings a trained head"):
+        load_config(name, start | {"train.head_delay": "0.5"})
+
+
 def test_eval_repeats_the_runs_result(finished_run, capsys):
     [row] = json.loads((finished_run / "results.json").read_text())
     main(["eval", f"--workdir={finished_run}"])

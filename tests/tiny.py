@@ -50,6 +50,7 @@ def config(encoder):
     config.model.head.update(filters=8, units=4, task_size=6, dropout=0.1)
     config.episode.update(ways=3, shots=2, queries=1)
     config.train.update(steps=STEPS, batch_size=3, save_every=1, validate_every=3)
+    config.train.update(head_delay=0.4, head_rate=4e-4)
     config.validation.update(settings=((3, 1),), queries=60)
     config.evaluation.update(settings=((3, 1),), queries=60)
     config.calibration.update(settings=((3, 1),), queries=60)

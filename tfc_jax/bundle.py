@@ -134,16 +134,15 @@ def _bert(
             f"model.max_length is {config.max_length}, "
             f"but {encoder.name} takes at most {encoder.max_length} tokens"
         )
-    frozen_layers, skip_top = config.get("frozen_layers", 0), config.get("skip_top", 0)
-    if frozen_layers + skip_top >= encoder.num_layers:
+    if config.frozen_layers + config.skip_top >= encoder.num_layers:
         raise UserError(
             "model.frozen_layers and model.skip_top must together be below "
             f"the encoder's {encoder.num_layers} layers"
         )
     is_given = "embeddings.word_embeddings.weight" in pretrained
     return (partial(encoder.build, pretrained) if is_given else encoder.load)(
-        drop_top=0 if config.kind == "markers" else skip_top,
-        frozen_layers=frozen_layers,
+        drop_top=0 if config.kind == "markers" else config.skip_top,
+        frozen_layers=config.frozen_layers,
         lora_rank=config.lora_rank,
         dtype=precision,
         rngs=rngs,

@@ -46,6 +46,8 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
         for role in ("validation", "transfer", "test"):
             if config.data.get(role) in SPLITS and f"data.{role}" not in overrides:
                 config.data[role] = None
+        if config.model.kind == "domains" and "model.head.context" not in overrides:
+            config.model.head.context = 0  # Their relations may be told by words that are far off.
     _check(config)
     if config.model.kind == "gnn":
         hold_to_ways(config, config.episode.ways, overrides)
@@ -83,14 +85,18 @@ def _inherit(config: ConfigDict, overrides: Mapping[str, str]) -> None:
     saved = SavedModel.read(folder).config
     own = ["head", "skip_top"] * (saved.kind == config.model.kind)
     for name in ["encoder", "lora_rank", "frozen_layers", *own]:
-        if config.model[name] != saved.get(name, 0) and any(
+        if config.model[name] != saved[name] and any(
             k.startswith(f"model.{name}") for k in overrides
         ):
             raise UserError(
                 f"model.{name} comes from init_from, so it cannot be changed; "
                 "--config.init_from=None starts afresh"
             )
-        config.model[name] = saved.get(name, 0)
+        config.model[name] = saved[name]
+    if saved.kind == config.model.kind == "tfc":
+        if config.train.head_delay and "train.head_delay" in overrides:
+            raise UserError("train.head_delay must be 0, as init_from brings a trained head")
+        config.train.head_delay = 0.0
 
 
 def default_workdir(name: str, overrides: Mapping[str, str]) -> Path:
@@ -208,7 +214,7 @@ _RULES: dict[str, Rule] = {
         _at_least(0),
     ),
     "max_length": _at_least(8),
-    **dict.fromkeys(["dropout", "warmup", "hide"], _FRACTION),
+    **dict.fromkeys(["dropout", "warmup", "hide", "head_delay"], _FRACTION),
     **dict.fromkeys(
         ["seed", "lora_rank", "weight_decay", "embedder_rate", "head_rate", "marker_weight"],
         _at_least(0),
@@ -230,5 +236,10 @@ def _check(config: ConfigDict) -> None:
         raise UserError("episode.shots must be at least 2, for sentences to support one another")
     if config.model.kind == "domains" and config.model.max_length < OVERHEAD + 8:
         raise UserError(f"model.max_length must be at least {OVERHEAD + 8}, to leave room for text")
+    if config.train.get("head_delay") and not config.train.marker_weight:
+        raise UserError(
+            "with train.marker_weight=0 nothing trains while the head waits, so set "
+            "train.head_delay=0, and train.head_rate to about 4e-4"
+        )
     if config.train.accumulate > config.train.batch_size:
         raise UserError("train.accumulate splits a batch, so it cannot exceed train.batch_size")

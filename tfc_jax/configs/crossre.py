@@ -25,19 +25,21 @@ SETUPS = {  # how the domain is encoded, and which entity types are
 def get_config(variant: str = "base") -> ConfigDict:
     config = fewrel.get_config()
     del config.episode, config.calibration, config.evaluation
-    del config.data.transfer, config.data.descriptions, config.train.marker_weight
+    del config.data.transfer, config.data.descriptions
+    del config.train.marker_weight, config.train.head_delay
     config.data.update(train="crossre_train", validation="crossre_dev", test="crossre_test")
     config.model.update(kind="domains", frozen_layers=0, no_relation=False)
     config.model.head = ConfigDict(
         {"domain": "marker", "types": "fine", "spelled": True, "pooled": True}
     )
-    config.model.head.update(one_pass=False, context=6)
+    config.model.head.update(one_pass=False, context=3)
     config.train.update(pairs=16, all_labels=True, balance=1.0, hide=0.1)
     config.train.update(steps=100_000, max_passes=2, save_every=100, validate_every=1000)
     config.train.update(min_steps=100, embedder_rate=7e-4, head_rate=1e-3)
     config.validation = ConfigDict({"metric": "macro_f1", "pairs": 500})
     if variant == "base":
         config.init_from = "base"
+        config.model.skip_top = 3
     elif variant == "one_pass":
         config.init_from = "base"
         config.model.head.update(one_pass=True, context=0)

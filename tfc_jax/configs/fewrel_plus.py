@@ -17,7 +17,7 @@ def get_config(variant: str = "base") -> ConfigDict:
     config.model.update(kind="markers", saved_as="float16", frozen_layers=0)
     config.model.head = ConfigDict({"ridge": 1.5, "text_weight": 1.5, "trust": 10.0, "doubt": 0.03})
     config.episode = ConfigDict({"max_ways": 16, "shots": 2, "negatives": 4})
-    del config.train.marker_weight, config.train.head_rate
+    del config.train.marker_weight, config.train.head_rate, config.train.head_delay
     config.train.update(steps=420, validate_every=420)
     config.calibration.settings = tuple(
         (ways, shots) for ways in (1, 2, 5, 12) for shots in (0, 1, 2, 5, 15, 50)

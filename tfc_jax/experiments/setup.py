@@ -11,6 +11,9 @@ from tfc_jax.bundle import Bundle, SavedModel
 from tfc_jax.data.pairset import Inventory, PairSet
 from tfc_jax.experiments.domains import DomainExperiment
 from tfc_jax.experiments.fewshot import FewShotExperiment
+from tfc_jax.models.tfc import Tfc
+from tfc_jax.tasks.episodes import TfcTask
+from tfc_jax.training.staged import StagedTrainer
 from tfc_jax.training.step import Task, Trainer
 
 log = logging.getLogger(__name__)
@@ -50,4 +53,7 @@ def make_trainer(bundle: Bundle, task: Task, config: ConfigDict) -> Trainer:
     if (enough := max(enough, settings.get("min_steps", 0))) < settings.steps:
         log.info("Taking %d steps, which suits the size of the data.", enough)
         settings.steps = enough
+    if isinstance(task, TfcTask) and settings.head_delay:
+        assert isinstance(bundle.model, Tfc)
+        return StagedTrainer(bundle.model, task, settings, config.seed, task.train.sentences)
     return Trainer(bundle.model, task, settings, config.seed)

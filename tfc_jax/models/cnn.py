@@ -2,12 +2,16 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
 from tfc_jax.data.packing import Rows
 
 MUTING = 2.0  # several times the spread of a new filter's response to BERT's states
+# Fitted filters respond this gently and this far above 0, so the ReLU and the LSTM lose little.
+SPREAD, OFFSET = 0.2, 0.36
+WHITENING = 0.4  # 0 keeps the directions' spreads, and 1 makes them equal
 
 
 class SegmentConv(nnx.Module):
@@ -46,6 +50,25 @@ class CnnEncoder(nnx.Module):
             table.embedding[...] = table.embedding[...].at[:, 0].set(outside)
             kernel = kernel.at[1, features + entity * position_size, entity::2].set(-MUTING)
         self.conv.window.kernel[...] = kernel.reshape(-1, filters)
+
+    def fit(self, entities: Float[np.ndarray, "count features"]) -> None:
+        """Turns new filters towards the directions in which entities' word vectors vary most."""
+        features, window = entities.shape[1], self.conv.window
+        covariance = np.cov(entities.T)
+        covariance += 1e-3 * covariance.diagonal().mean() * np.eye(features)
+        kernel = np.array(window.kernel[...]).reshape(3, -1, window.out_features)
+        kernel[[0, 2]] = 0
+        for entity in range(2):
+            filters = kernel[1, :features, entity::2]
+            # One power iteration. Eigenvectors would change sign with the devices' rounding.
+            left, _, right = np.linalg.svd(covariance @ filters, full_matrices=False)
+            variances, axes = np.linalg.eigh(left.T @ covariance @ left)
+            turned = left @ (axes * variances ** (-WHITENING / 2)) @ axes.T @ right
+            filters[:] = SPREAD * turned / np.sqrt((covariance @ turned * turned).sum(0).mean())
+        kernel[1, features:] *= kernel[1, features:] == -MUTING
+        window.kernel[...] = jnp.asarray(np.concatenate(kernel))
+        centre = entities.mean(axis=0) @ kernel[1, :features]
+        window.bias = nnx.Param(jnp.asarray(OFFSET - centre))
 
     def __call__(
         self, words: Float[Array, "rows width features"], rows: Rows

@@ -25,11 +25,13 @@ def attentive_prototypes(
 
 
 class ClassMatching(nnx.Module):
-    """`m1 · ReLU(W4 [prototype; query])` (24). It starts as a multiple of minus the L1 distance."""
+    """`m1 · ReLU(W4 [prototype; query])` (24)."""
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, compared: int) -> None:
+        """It starts as a multiple of minus the L1 distance between the first few features."""
         self.hidden = nnx.Param(jnp.kron(jnp.array([[1.0, -1.0], [-1.0, 1.0]]), jnp.eye(features)))
-        self.output = nnx.Param(jnp.full(2 * features, -10 / features**0.5, jnp.float32))
+        weights = (jnp.arange(features) < compared) * jnp.float32(-7 / compared**0.5)
+        self.output = nnx.Param(jnp.tile(weights, 2))
 
     def __call__(self, query: Vectors, prototypes: Vectors) -> Float[Array, "*batch ways"]:
         pairs = jnp.concatenate(jnp.broadcast_arrays(prototypes, query), axis=-1)
@@ -57,7 +59,8 @@ class Tfc(nnx.Module):
         self.cnn = CnnEncoder(embedder.features, filters, position_size, max_distance, rngs=rngs)
         self.matching = LocalMatching(filters, units, dropout, rngs=rngs)
         self.composition = Composition(composition, 4 * units, task_size, rngs=rngs)
-        self.class_matching = ClassMatching(self.composition.out_features)
+        # The pooled means start with no weight: at first they tell only how long the entities are.
+        self.class_matching = ClassMatching(self.composition.out_features, compared=2 * units)
 
     def encode(
         self, words: States, rows: Rows, key: PRNGKeyArray | None = None

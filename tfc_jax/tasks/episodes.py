@@ -31,14 +31,14 @@ Logits = Float[Array, "queries ways"]
 
 class TrainingEpisode(NamedTuple):
     rows: Rows
-    episode: Any  # as its model's task lays it out
+    episode: Any  # as its model's task lays it out, or None if only the encoder trains
     slots: Int[np.ndarray, " sentences"]
     classes: Int[np.ndarray, " sentences"]
 
 
 class EpisodeTask(ABC):
     def __init__(self, train: Corpus, config: ConfigDict) -> None:
-        self._train = train
+        self.train = train
         self._marker_weight = config.train.marker_weight
         setting = Setting(**config.episode)
         self._sampler = ConfusableSampler(train, setting)
@@ -64,14 +64,12 @@ class EpisodeTask(ABC):
         """An episode that fits the arrays: its sentences, and their places in it."""
         while True:
             members, draw = self._sampler(rng).renumbered()
-            if self._fits(draw, self._train.lengths[members]):
+            if self._fits(draw, self.train.lengths[members]):
                 return members, draw
 
     def sample(self, rng: np.random.Generator, number: int) -> TrainingEpisode:
         members, draw = self.draw(rng)
-        rows, spans = pack_rows(
-            [self._train.sentences[m] for m in members], self._width, self._rows
-        )
+        rows, spans = pack_rows([self.train.sentences[m] for m in members], self._width, self._rows)
         classes = np.empty(len(members), np.int32)
         classes[draw.support] = np.arange(len(draw.support))[:, None]
         classes[draw.query] = draw.labels
@@ -79,12 +77,18 @@ class EpisodeTask(ABC):
 
     def loss(self, model: Tfc | VectorModel, item: TrainingEpisode, key: PRNGKeyArray) -> Metrics:
         """Cross-entropy over the episode's classes (equations 3 and 4), plus the marker loss."""
-        words, labels = model.embedder(item.rows), item.episode.labels
-        logits = self._logits(model, words, item, random.split(key))
-        loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
-        metrics = {"cross_entropy": loss, "accuracy": 100 * (logits.argmax(-1) == labels).mean()}
+        words, loss, metrics = model.embedder(item.rows), jnp.zeros(()), {}
+        if item.episode is not None:
+            logits, labels = (
+                self._logits(model, words, item, random.split(key)),
+                item.episode.labels,
+            )
+            loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+            metrics = {
+                "cross_entropy": loss,
+                "accuracy": 100 * (logits.argmax(-1) == labels).mean(),
+            }
         if self._marker_weight:
-            # It teaches the encoder from the first step, whatever the new head does.
             vectors = jnp.concatenate(project(words, item.rows))[item.slots]
             metrics["marker_loss"] = same_class_loss(vectors, item.classes)
             loss += self._marker_weight * metrics["marker_loss"]
@@ -94,7 +98,9 @@ class EpisodeTask(ABC):
 class TfcTask(EpisodeTask):
     def __init__(self, train: Corpus, config: ConfigDict) -> None:
         super().__init__(train, config)
-        self._layout = EpisodeLayout(self._trials, train.lengths, HEAD_COVERAGE)
+        self._layout = EpisodeLayout(
+            self._trials, train.lengths, HEAD_COVERAGE, train.lengths.max()
+        )
 
     def _fits(self, draw: Draw, lengths: Lengths) -> bool:
         return super()._fits(draw, lengths) and self._layout.fits(draw, lengths)

@@ -47,6 +47,7 @@ def train(
                 bar.clear()
                 log.info("Stopping: step %d is still the best.", checkpoints.best_step)
                 return
+            trainer.prepare(step)
             pending = trainer.step(batch)
             batch = trainer.batch(step + 1)  # while the devices work
             metrics = {name: float(value) for name, value in pending.items()}

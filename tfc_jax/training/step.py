@@ -39,14 +39,16 @@ class Batch(NamedTuple):
     seeds: Int[np.ndarray, "parts items"]
 
 
-def make_optimizer(config: ConfigDict) -> optax.GradientTransformation:
-    """Clipping, then AdamW with warm-up and cosine decay. The embedder has a rate of its own."""
+def make_optimizer(config: ConfigDict, head_delay: int = 0) -> optax.GradientTransformation:
+    """Clipping, then AdamW with warm-up and cosine decay. The head has a schedule of its own."""
 
-    def adamw(peak: float) -> optax.GradientTransformation:
-        warmup = int(config.warmup * config.steps)
-        schedule = optax.warmup_cosine_decay_schedule(
-            peak / (warmup + 1), peak, warmup, config.steps, config.final_rate * peak
+    def adamw(peak: float, delay: int) -> optax.GradientTransformation:
+        steps = config.steps - delay
+        warmup = int(config.warmup * steps)
+        active = optax.warmup_cosine_decay_schedule(
+            peak / (warmup + 1), peak, warmup, steps, config.final_rate * peak
         )
+        schedule = optax.join_schedules([optax.constant_schedule(0.0), active], [delay])
         return optax.adamw(schedule, weight_decay=config.weight_decay)
 
     def groups(params: PyTree) -> PyTree:
@@ -54,7 +56,10 @@ def make_optimizer(config: ConfigDict) -> optax.GradientTransformation:
             lambda path, _: "embedder" if path[0].key == "embedder" else "head", params
         )
 
-    rates = {"embedder": adamw(config.embedder_rate), "head": adamw(config.get("head_rate", 0))}
+    rates = {
+        "embedder": adamw(config.embedder_rate, 0),
+        "head": adamw(config.get("head_rate", 0), head_delay),
+    }
     return optax.chain(optax.clip_by_global_norm(config.clip_norm), optax.partition(rates, groups))
 
 
@@ -65,7 +70,8 @@ class Trainer:
         self.task, self.config, self._seed = task, config, seed
         self._graph = nnx.graphdef(model)
         params = nnx.as_pure(nnx.state(model, nnx.Param))
-        self._optimizer = make_optimizer(config)
+        self.head_delay = int(config.get("head_delay", 0) * config.steps)
+        self._optimizer = make_optimizer(config, self.head_delay)
         self.state = devices.replicate(
             {"params": params, "optimizer": self._optimizer.init(params)}
         )
@@ -73,7 +79,7 @@ class Trainer:
         self._compiled_step = jax.jit(self._step, out_shardings=devices.replicated())
 
     @property
-    def model(self) -> nnx.Module:
+    def model(self) -> Any:
         return nnx.merge(self._graph, self.state["params"], self.frozen)
 
     def batch(self, step: int) -> Batch:
@@ -91,6 +97,9 @@ class Trainer:
         batch = devices.stack(items, round_up(size, parts * jax.device_count()))
         batch.weights[size:] = 0
         return jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch)
+
+    def prepare(self, step: int) -> None:
+        """A chance to change the state before a step."""
 
     def step(self, batch: Batch) -> Metrics:
         """Starts a step, and returns without waiting for the devices."""
