@@ -159,13 +159,23 @@ def test_tokens(encoder_folder, head, tokens, places):
     assert passage.tokens[-6:, 2].tolist() == list(places)
 
 
-def test_context_is_cut_outside_the_entities_only(encoder_folder):
+def test_context_reaches_twice_as_far_between_the_entities(encoder_folder):
     bundle, _ = bundle_with(encoder_folder, context=1, domain="none")
     words = "a a the of in is and to was his a"
     pair = Example.from_words(words.split(), (8, 9), (3, 4))
     [passage] = tokenizer_of(bundle)([pair])
     kept = bundle.tokenize.tokenizer.decode(passage.tokens[:-4, 0].tolist())
     assert kept == "the of in is and to was his"
+    [passage] = tokenizer_of(bundle)([Example.from_words(words.split(), (10, 11), (3, 4))])
+    kept = bundle.tokenize.tokenizer.decode(passage.tokens[:-4, 0].tolist())
+    assert kept == "the of in is was his a"
+
+
+def test_a_users_file_keeps_all_its_context_unless_asked(tmp_path):
+    (path := tmp_path / "mine.csv").touch()
+    own = {"data.train": str(path)}
+    assert load_config("crossre", own).model.head.context == 0
+    assert load_config("crossre", own | {"model.head.context": "3"}).model.head.context == 3
 
 
 def test_a_name_that_reads_as_another_is_left_out(encoder_folder, caplog):

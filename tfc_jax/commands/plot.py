@@ -91,7 +91,7 @@ def _episode_panels(bundle: Bundle, config: ConfigDict) -> Panels:
 
 
 def _domain_panels(bundle: Bundle, config: ConfigDict) -> Panels:
-    validation = load_sets(bundle, config)["validation"]
+    validation = load_sets(bundle, config, training=False)["validation"]
     related = replace(validation, examples=[e for e in validation.examples if e.labels])
     pairs = related.subset(PAIRS).examples
     labels = np.array([str(pair.label) for pair in pairs])

@@ -111,7 +111,8 @@ class PassageTokenizer:
         place = np.arange(len(text.ids))
         distance = np.minimum(*(np.abs(place - place.clip(a, b - 1)) for a, b in spans))
         is_between = (min(spans)[0] <= place) & (place < max(end for _, end in spans))
-        kept = np.flatnonzero(is_between | (distance <= (self._config.context or len(place))))
+        reach = (self._config.context or len(place)) * (1 + is_between)
+        kept = np.flatnonzero(distance <= reach)
         if len(kept) > self._budget:
             kept = kept[nearest_tokens(distance[kept], self._budget, example)]
         return text.ids[kept], [tuple(kept.searchsorted(span).tolist()) for span in spans]

@@ -56,8 +56,7 @@ class DomainExperiment:
     def evaluate(bundle: Bundle, config: ConfigDict, data: str | None) -> list[Result]:
         if data:
             return _results(bundle, [load_pairs(bundle, data)])
-        sets = load_sets(bundle, config)
-        return _results(bundle, [pairs for role, pairs in sets.items() if role != "train"])
+        return _results(bundle, load_sets(bundle, config, training=False).values())
 
 
 def load_pairs(bundle: Bundle, source: str) -> PairSet:
@@ -74,12 +73,14 @@ def load_pairs(bundle: Bundle, source: str) -> PairSet:
     return pairs
 
 
-def load_sets(bundle: Bundle, config: ConfigDict) -> dict[str, PairSet]:
+def load_sets(bundle: Bundle, config: ConfigDict, training: bool = True) -> dict[str, PairSet]:
     """By role. With no validation data, a part of the training data is held out."""
-    sets = {role: load_pairs(bundle, source) for role, source in config.data.items() if source}
-    if "validation" not in sets:
-        sets["train"], sets["validation"] = sets["train"].hold_out()
-    return {role: sets[role] for role in ("train", "validation", "test") if role in sets}
+    data, roles = config.data, ["train"] * training + ["validation", "test"]
+    sets = {role: load_pairs(bundle, data[role]) for role in roles if data[role]}
+    if not data.validation:
+        whole = sets["train"] if training else load_pairs(bundle, data.train)
+        sets["train"], sets["validation"] = whole.hold_out()
+    return {role: sets[role] for role in roles if role in sets}
 
 
 def _results(bundle: Bundle, sets: Iterable[PairSet]) -> list[Result]:
