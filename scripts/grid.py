@@ -4,14 +4,17 @@
     python scripts/grid.py plugin --only=GloVe  # the rows whose names have this text
     python scripts/grid.py crossre --report     # what has finished, with no training
 
-Run it again to resume. Tables that share a run train it once.
+Run it again to resume. Tables that share a run train it once. On Linux, --jobs=N gives each of N
+runs at a time its own share of the cores, which on a CPU finishes sooner than one run on them all.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +31,11 @@ SMALL_BERT = MINILM | {"model.frozen_layers": "0", "model.skip_top": "0"}
 SMALL_BERT |= {"train.embedder_rate": "2e-3", "train.steps": "400"}
 # These tables compare heads, so each head trains from the first step.
 SMALL_TFC = SMALL_BERT | {"train.head_delay": "0", "train.head_rate": "4e-4"}
+# At the paper's rate MiniLM would need far more passes, so it trains LoRA on a short schedule.
+SMALL_CROSSRE = MINILM | {"model.lora_rank": "16", "train.max_passes": "3", "train.pairs": "16"}
+SMALL_CROSSRE |= {"train.embedder_rate": "2e-3", "train.head_rate": "1e-3", "train.clip_norm": "1"}
+SMALL_CROSSRE |= {"train.warmup": "0.1", "train.final_rate": "0"}
+SMALL_CROSSRE |= {"train.validate_every": "1000", "validation.pairs": "50"}
 MODES = ("none", "gate", "combine")
 SETTINGS = ("5-way-1-shot", "5-way-5-shot", "10-way-1-shot", "10-way-5-shot")
 
@@ -56,9 +64,10 @@ def crossre_rows() -> Iterator[Row]:
     paper = ["35.48 / 36.47", "25.96", "36.90 / 38.66", "34.10", "34.99", "35.92"]
     quoted = dict(zip(SETUPS, paper, strict=True))
     for setup, figures in quoted.items():
-        yield Row(f"{setup}, MiniLM", f"crossre:{setup}", seeds(3, MINILM), figures)
+        yield Row(f"{setup}, MiniLM", f"crossre:{setup}", seeds(3, SMALL_CROSSRE), figures)
     for setup in ("baseline", "domain_markers"):
-        yield Row(f"{setup}, BERT-base", f"crossre:{setup}", [{}], quoted[setup])
+        runs = [{"validation.pairs": "800"}]  # All of dev would take longer than the pass itself.
+        yield Row(f"{setup}, BERT-base", f"crossre:{setup}", runs, quoted[setup])
 
 
 def recipe_rows() -> Iterator[Row]:
@@ -120,17 +129,35 @@ TABLES = {
 }
 
 
-def results(config: str, overrides: dict[str, str], train: bool) -> list[dict]:
+def results(config: str, overrides: dict[str, str]) -> list[dict]:
     """A run's rows, or none if it has not finished."""
     workdir = Workdir(default_workdir(config, overrides))
-    if (path := workdir.path / "results.json").exists():
-        workdir.check(load_config(config, overrides))  # The config's defaults may have changed.
-    if train and not path.exists():
-        options = [f"--config.{name}={value}" for name, value in overrides.items()]
-        command = [sys.executable, "-m", "tfc_jax.main", f"--config={config}", *options]
+    if not (path := workdir.path / "results.json").exists():
+        return []
+    workdir.check(load_config(config, overrides))  # The config's defaults may have changed.
+    return json.loads(path.read_bytes())
+
+
+def train(rows: Sequence[Row], jobs: int) -> None:
+    commands = dict.fromkeys(
+        (f"--config={row.config}", *(f"--config.{name}={v}" for name, v in overrides.items()))
+        for row in rows
+        for overrides in row.runs
+        if not results(row.config, overrides)
+    )
+    shares = np.array_split(sorted(os.sched_getaffinity(0)), jobs) if jobs > 1 else []
+
+    def take_cores() -> None:
+        if shares:
+            os.sched_setaffinity(0, shares.pop().tolist())  # A thread's processes inherit them.
+
+    def run(options: Sequence[str]) -> None:
+        command = [sys.executable, "-m", "tfc_jax.main", *options]
         if subprocess.run(command, stdout=sys.stderr).returncode:
             sys.exit(f"This run failed: {' '.join(command)}")
-    return json.loads(path.read_bytes()) if path.exists() else []
+
+    with ThreadPoolExecutor(jobs, initializer=take_cores) as pool:
+        list(pool.map(run, commands))
 
 
 def cell(found: Sequence[dict]) -> str:
@@ -147,13 +174,18 @@ def main() -> None:
     parser.add_argument("tables", nargs="+", choices=TABLES)
     parser.add_argument("--only", default="", help="train only the rows with this in their name")
     parser.add_argument("--report", action="store_true", help="train nothing")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     options = parser.parse_args()
+    if not 1 <= options.jobs <= (os.cpu_count() or 1):
+        parser.error("--jobs must be from 1 to the number of cores")
+    if not options.report:
+        rows = [row for name in options.tables for row in TABLES[name].rows]
+        train([row for row in rows if options.only in row.name], options.jobs)
     for name in options.tables:
         table = TABLES[name]
         lines = [[name, *(" ".join(wanted) for wanted in table.cells), "paper (quoted)"]]
         for row in table.rows:
-            train = options.only in row.name and not options.report
-            found = [r for overrides in row.runs for r in results(row.config, overrides, train)]
+            found = [r for overrides in row.runs for r in results(row.config, overrides)]
             cells = [
                 cell([r for r in found if (r["split"], r["setting"], r["metric"]) == wanted])
                 for wanted in table.cells

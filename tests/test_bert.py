@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import jax
@@ -12,6 +13,7 @@ from transformers import AutoConfig
 from tests.tiny import MINILM, REFERENCE
 from tfc_jax import pretrained
 from tfc_jax.data.packing import pack_rows
+from tfc_jax.devices import CPU_FEATURES
 from tfc_jax.errors import UserError
 from tfc_jax.models.linear import folded, matmul
 
@@ -102,6 +104,19 @@ def test_matmul_gradients(outputs, dtype, tolerance):
     of_x, of_kernel = jax.vjp(lambda x, k: matmul(x, k, jnp.dtype(dtype)), x, kernel)[1](gradient)
     np.testing.assert_allclose(of_x, gradient @ kernel.T, atol=tolerance)
     np.testing.assert_allclose(of_kernel, np.einsum("rti,rto->io", x, gradient), atol=tolerance)
+
+
+@pytest.mark.skipif(not CPU_FEATURES.get("AVX512BF16"), reason="the CPU has no bfloat16")
+@pytest.mark.parametrize("shape", [(256, 512), (512, 256)])
+def test_xla_keeps_the_backward_products_in_bfloat16(shape):
+    def loss(x, kernel):
+        return jnp.square(matmul(x, kernel, jnp.bfloat16)).sum()
+
+    arrays = np.ones((2, 128, shape[0]), "f4"), np.ones(shape, "f4")
+    program = jax.jit(jax.grad(loss, (0, 1))).lower(*arrays).compile().as_text()
+    types = dict(re.findall(r"(%\S+) = (\w+)\[", program))
+    products = re.findall(r" dot\((\S+), (\S+)\)", program)
+    assert [types[name] for pair in products for name in pair] == ["bf16"] * 6
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """The devices: which there are, their precision, and how arrays are spread over them."""
 
+import ctypes
 import logging
 import os
+import platform
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -23,6 +25,7 @@ Tree = TypeVar("Tree")
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 NVIDIA_DRIVER = Path("/dev/nvidiactl")
+MALLOC_OPTIONS = {-1: 2**31 - 1, -4: 0, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX
 
 
 def connect_hosts() -> None:
@@ -61,6 +64,16 @@ def cache_compilations() -> None:
         folder = platformdirs.user_cache_path("tfc_jax") / f"compiled-{cpu:08x}"
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc returning a step's scratch memory to the system, only to fault it in again.
+
+    It affects the whole process, so only commands call it, before JAX starts its threads.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def has_bfloat16() -> bool:

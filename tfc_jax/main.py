@@ -107,6 +107,7 @@ def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     from tfc_jax import devices
 
     devices.connect_hosts()
+    devices.keep_freed_memory()
     devices.cache_compilations()
     if options.command == "predict":
         from tfc_jax.commands.predict import predict

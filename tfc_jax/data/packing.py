@@ -51,12 +51,17 @@ def pack(lengths: Lengths, width: int) -> list[list[int]]:
     return rows
 
 
-def smallest_shape(draws: Sequence[Lengths], longest: int, coverage: float) -> tuple[int, int]:
-    """The (rows, width) with the fewest cells that holds a share `coverage` of the draws."""
+def smallest_shape(
+    draws: Sequence[Lengths], longest: int, coverage: float, widths: int = 6
+) -> tuple[int, int]:
+    """The (rows, width) with the fewest cells that holds a share `coverage` of the draws.
+
+    It tries only the narrowest few `widths`, as attention costs more in wide rows.
+    """
     narrowest = round_up(max(longest, 64))
     shapes = [
         (int(np.quantile([len(pack(d, width)) for d in draws], coverage, method="higher")), width)
-        for width in range(narrowest, narrowest + 48, 8)
+        for width in range(narrowest, narrowest + 8 * widths, 8)
     ]
     return min(shapes, key=lambda shape: shape[0] * shape[1])
 

@@ -53,10 +53,17 @@ def _backward(dtype: DTypeLike, saved: tuple[Array, Array], gradient: Array) -> 
     x, flat = x.reshape(-1, inputs), gradient.reshape(-1, outputs)
     # A transposed copy is slow on a CPU, so make it of the narrower operand: LoRA's is tiny.
     if inputs <= outputs:
-        kernel_gradient = matmul(jax.lax.optimization_barrier(x.T), flat, dtype)
+        kernel_gradient = matmul(_transposed(x.astype(dtype)), flat, dtype)
     else:
-        kernel_gradient = matmul(jax.lax.optimization_barrier(flat.T), x, dtype).T
-    return matmul(gradient, kernel.T, dtype), kernel_gradient.astype(kernel.dtype)
+        kernel_gradient = matmul(_transposed(flat.astype(dtype)), x, dtype).T
+    operands = gradient.astype(dtype), kernel.astype(dtype)
+    x_gradient = jnp.inner(*operands, preferred_element_type=jnp.float32)
+    return x_gradient, kernel_gradient.astype(kernel.dtype)
+
+
+def _transposed(x: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
+    """A real copy: given a mere `x.T`, XLA's CPU backend multiplies in float32."""
+    return jax.lax.optimization_barrier(x.T.ravel()).reshape(x.shape[::-1])
 
 
 matmul.defvjp(_forward, _backward)

@@ -10,7 +10,7 @@ from jaxtyping import Float, PRNGKeyArray
 from ml_collections import ConfigDict
 
 from tfc_jax.data.example import Example
-from tfc_jax.data.packing import fill_rows, pack, round_up
+from tfc_jax.data.packing import fill_rows, pack, smallest_shape
 from tfc_jax.data.pairset import Inventory, PairSet
 from tfc_jax.data.passages import Passage, PassageRows, PassageTokenizer
 from tfc_jax.errors import at
@@ -32,7 +32,6 @@ class DomainTask:
     ) -> None:
         self._examples, self._tokenize = train.examples, tokenize
         self._seed, self._hide = config.seed, config.train.hide
-        self._width = round_up(tokenize.width)
         self._targets = np.zeros((len(train.examples), len(inventory.labels)), np.float32)
         for target, example in zip(self._targets, train.examples, strict=True):
             labels = example.labels[: None if config.train.all_labels else 1] or (None,)
@@ -44,7 +43,10 @@ class DomainTask:
         self._offsets = config.train.balance * np.log(counts / counts[related].mean()) * related
 
         with at(train.name):
-            rows = len(self._pack(tokenize(train.examples)))
+            lengths = np.array([len(passage.tokens) for passage in tokenize(train.examples)])
+        # Hiding names shortens a pair, which in one pass makes room for another.
+        longest = tokenize.width if config.model.head.one_pass else lengths.max()
+        rows, self._width = smallest_shape([lengths], longest, coverage=1, widths=3)
         self._rows = min(rows, max(1, round(config.train.pairs * rows / len(train.examples))))
         self.items_per_pass = -(-rows // self._rows)
         self._pairs = len(train.examples) / self.items_per_pass
