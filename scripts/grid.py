@@ -27,8 +27,9 @@ from tfc_jax.reports.results import columns
 from tfc_jax.workdir import Workdir
 
 MINILM = {"model.encoder": "sentence-transformers/all-MiniLM-L6-v2"}
-SMALL_BERT = MINILM | {"model.frozen_layers": "0", "model.skip_top": "0"}
-SMALL_BERT |= {"train.embedder_rate": "2e-3", "train.steps": "400"}
+EPISODES = {"evaluation.queries": "4000"}  # Every small model is scored on the same ones.
+SMALL_BERT = MINILM | EPISODES | {"model.frozen_layers": "0", "model.skip_top": "0"}
+SMALL_BERT |= {"train.embedder_rate": "2e-3", "train.steps": "300", "train.save_every": "100"}
 # These tables compare heads, so each head trains from the first step.
 SMALL_TFC = SMALL_BERT | {"train.head_delay": "0", "train.head_rate": "4e-4"}
 # At the paper's rate MiniLM would need far more passes, so it trains LoRA on a short schedule.
@@ -93,8 +94,12 @@ def plugin_rows() -> Iterator[Row]:
         ]
     )
     for name, config, runs in (
-        ("Proto, GloVe", "proto", [{}]),
-        ("GNN, GloVe", "gnn", [{}, {"episode.ways": "10", "train.batch_size": "1"}]),
+        ("Proto, GloVe", "proto", [EPISODES]),
+        (
+            "GNN, GloVe",
+            "gnn",
+            [EPISODES, EPISODES | {"episode.ways": "10", "train.batch_size": "1"}],
+        ),
         ("Proto, MiniLM", "proto_bert", [SMALL_BERT]),
     ):
         yield from (Row(f"{name}, {m}", f"{config}:{m}", runs, next(paper)) for m in MODES)
@@ -114,9 +119,9 @@ TABLES = {
     "plugin": Table(list(plugin_rows()), accuracy("val_wiki")),
     "glove": Table(
         [
-            Row("none, GloVe", "fewrel_glove:none", [{}]),
-            Row("gate, GloVe", "fewrel_glove:gate", [{}], "80.73 / 89.26 / 64.30 / 79.15"),
-            Row("combine, GloVe", "fewrel_glove", [{}], "80.71 / 89.17 / 63.97 / 79.32"),
+            Row("none, GloVe", "fewrel_glove:none", [EPISODES]),
+            Row("gate, GloVe", "fewrel_glove:gate", [EPISODES], "80.73 / 89.26 / 64.30 / 79.15"),
+            Row("combine, GloVe", "fewrel_glove", [EPISODES], "80.71 / 89.17 / 63.97 / 79.32"),
             Row("gate, BERT-base", "fewrel:gate", [{}], "83.27 / 91.13 / 68.58 / 81.11"),
             Row("combine, BERT-base", "fewrel", [{}], "83.33 / 91.13 / 69.02 / 80.37"),
         ],

@@ -29,7 +29,7 @@ Arrays = dict[str, np.ndarray]
 Model = Tfc | VectorModel | MarkerModel | DomainModel
 
 _FITTED = "fitted."
-_EPISODIC = {"tfc": Tfc, "proto": Proto, "gnn": Gnn}
+_VECTOR_MODELS = {"proto": Proto, "gnn": Gnn}
 
 
 @dataclass
@@ -69,8 +69,10 @@ class Bundle:
             model = MarkerModel(embedder, config.skip_top)
         elif inventory:
             model = DomainModel(embedder, inventory, pooled=config.head.pooled, rngs=rngs)
+        elif config.kind == "tfc":
+            model = Tfc(embedder, **config.head, dtype=precision, rngs=rngs)
         else:
-            model = _EPISODIC[config.kind](embedder, **config.head, rngs=rngs)
+            model = _VECTOR_MODELS[config.kind](embedder, **config.head, rngs=rngs)
         return cls(model, EntityTokenizer(tokenizer, config.max_length), encoder, config, inventory)
 
     def origins(self) -> dict[str, Any]:

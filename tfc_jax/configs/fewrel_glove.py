@@ -13,8 +13,7 @@ from tfc_jax.configs import fewrel
 def get_config(variant: str = "combine") -> ConfigDict:
     config = fewrel.get_config(variant)
     config.model.update(encoder="glove", lora_rank=0, frozen_layers=0, skip_top=0)
-    config.model.head.dropout = 0.1
-    config.train.update(steps=3000, save_every=500, validate_every=1000)
+    config.train.update(steps=2000, save_every=500, validate_every=2000)
     config.train.update(head_rate=2e-3, head_delay=0.0, marker_weight=0.0)
     config.validation.update(queries=2000, examples_per_relation=100)
     return config

@@ -15,5 +15,5 @@ def get_config(variant: str = "combine") -> ConfigDict:
     config.model.kind = "gnn"
     config.model.head.update(units=32, ways=5)
     config.episode.update(ways=5, shots=2, queries=1)
-    config.train.batch_size = 3
+    config.train.update(batch_size=3, head_rate=3e-3)
     return config

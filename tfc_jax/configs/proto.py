@@ -14,7 +14,7 @@ def get_config(variant: str = "combine") -> ConfigDict:
     config = fewrel_glove.get_config(variant)
     config.model.kind = "proto"
     del config.model.head.units, config.train.head_delay
-    config.model.head.update(filters=230, task_size=0)
+    config.model.head.update(filters=230, task_size=0, dropout=0.1)
     config.episode.update(ways=16, shots=1, queries=2)
-    config.train.update(steps=2000, head_rate=3e-3)
+    config.train.update(head_rate=1e-2)
     return config

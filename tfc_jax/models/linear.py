@@ -44,7 +44,7 @@ def matmul(
 
 
 def _forward(x: Array, kernel: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
-    return matmul(x, kernel, dtype), (x.astype(dtype), kernel)
+    return matmul(x, kernel, dtype), (x, kernel)
 
 
 def _backward(dtype: DTypeLike, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
@@ -58,7 +58,7 @@ def _backward(dtype: DTypeLike, saved: tuple[Array, Array], gradient: Array) -> 
         kernel_gradient = matmul(_transposed(flat.astype(dtype)), x, dtype).T
     operands = gradient.astype(dtype), kernel.astype(dtype)
     x_gradient = jnp.inner(*operands, preferred_element_type=jnp.float32)
-    return x_gradient, kernel_gradient.astype(kernel.dtype)
+    return x_gradient.astype(x.dtype), kernel_gradient.astype(kernel.dtype)
 
 
 def _transposed(x: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:

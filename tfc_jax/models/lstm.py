@@ -1,9 +1,14 @@
 """An LSTM over packed rows."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
+
+from tfc_jax.models.linear import matmul
 
 Carry = tuple[Float[Array, "batch units"], Float[Array, "batch units"]]
 
@@ -25,16 +30,21 @@ class PackedLstm(nnx.Module):
         self.bias = nnx.Param(jnp.repeat(jnp.array([2.0, -2.0, 0.0, 2.0]), self.units))
 
     def __call__(
-        self, x: Float[Array, "width batch features"], sentence: Int[Array, "width batch"]
+        self,
+        x: Float[Array, "width batch features"],
+        sentence: Int[Array, "width batch"],
+        dtype: DTypeLike,
     ) -> Float[Array, "width batch units"]:
         # sigmoid(z) = tanh(z / 2) / 2 + 1 / 2, so one tanh serves all four gates.
         scale = jnp.repeat(jnp.array([0.5, 0.5, 1.0, 0.5]), self.units)
         kernel, bias = self.kernel[...] * scale, self.bias[...] * scale
 
+        @partial(jax.checkpoint, prevent_cse=False)  # Quicker than storing the gates.
         def step(carry: Carry, inputs: tuple[Array, Array]) -> tuple[Carry, Array]:
             token, continues = inputs
             hidden, cell = (state * continues for state in carry)
-            gates = jnp.tanh(jnp.concatenate([token, hidden], axis=-1) @ kernel + bias)
+            both = jnp.concatenate([token, hidden.astype(dtype)], axis=-1)
+            gates = jnp.tanh(matmul(both, kernel, dtype) + bias)
             write, keep, value, read = jnp.split(gates * scale + (1 - scale), 4, axis=-1)
             cell = keep * cell + write * value
             hidden = read * jnp.tanh(cell)
@@ -42,5 +52,5 @@ class PackedLstm(nnx.Module):
 
         continues = sentence == jnp.roll(sentence, -1 if self.reverse else 1, axis=0)
         zeros = jnp.zeros((x.shape[1], self.units))
-        inputs = (x, continues[..., None].astype(x.dtype))
+        inputs = (x.astype(dtype), continues[..., None])
         return jax.lax.scan(step, (zeros, zeros), inputs, reverse=self.reverse)[1]

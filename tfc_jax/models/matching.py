@@ -1,13 +1,16 @@
 """MLMAN's local matching and aggregation (equations 8 to 12)."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from tfc_jax.data.episodes import Side
 from tfc_jax.data.packing import PADDING
-from tfc_jax.models.linear import identity
+from tfc_jax.models.linear import identity, matmul
 from tfc_jax.models.lstm import PackedLstm
 
 
@@ -34,7 +37,10 @@ def pool(
 class LocalMatching(nnx.Module):
     """Encodes every sentence on one side of an episode against every group on the other."""
 
-    def __init__(self, features: int, units: int, dropout: float, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, features: int, units: int, dropout: float, dtype: DTypeLike, *, rngs: nnx.Rngs
+    ) -> None:
+        self.dtype = jnp.dtype(dtype)
         # W1 of equation 11 in two parts: a token's own share is the same for every group.
         # It starts by passing each token on unchanged, and each LSTM by copying half of that.
         self.own = nnx.Linear(features, features, use_bias=False, kernel_init=identity, rngs=rngs)
@@ -58,14 +64,14 @@ class LocalMatching(nnx.Module):
         sentence = jnp.asarray(side.sentence.T)  # time first, as the LSTM wants it
         own = states[side.tokens.T.ravel()]
         aligned = align(own, states[other.groups], jnp.asarray(other.groups != PADDING))
-        aligned, own = aligned.swapaxes(0, 1), own[:, None]
         # Three products, as joining their inputs first is slower on a CPU.
         compared = aligned, jnp.abs(aligned - own), aligned * own
-        matched = sum(map(jnp.matmul, compared, jnp.split(self.matched.kernel[...], 3)))
+        kernels = jnp.split(self.matched.kernel[...], 3)
+        matched = sum(map(partial(matmul, dtype=self.dtype), compared, kernels))
         x = jax.nn.relu(self.own(own) + self.matched.bias[...] + matched)  # type: ignore[index]
-        x = self.dropout(x, deterministic=key is None, rngs=key)
+        x = self.dropout(x, deterministic=key is None, rngs=key).swapaxes(0, 1)
 
         tokens, groups, features = x.shape
         x, segments = x.reshape(len(sentence), -1, features), sentence.repeat(groups, axis=1)
-        x = jnp.concatenate([self.forward(x, segments), self.backward(x, segments)], axis=-1)
+        x = jnp.dstack([lstm(x, segments, self.dtype) for lstm in (self.forward, self.backward)])
         return pool(x.reshape(tokens, groups, -1), sentence.ravel(), count)

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from tfc_jax.data.episodes import Episode
@@ -52,12 +53,13 @@ class Tfc(nnx.Module):
         composition: Mode,
         task_size: int,
         dropout: float,
+        dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
         self.embedder = embedder
         self.dropout = nnx.Dropout(dropout)
         self.cnn = CnnEncoder(embedder.features, filters, position_size, max_distance, rngs=rngs)
-        self.matching = LocalMatching(filters, units, dropout, rngs=rngs)
+        self.matching = LocalMatching(filters, units, dropout, dtype, rngs=rngs)
         self.composition = Composition(composition, 4 * units, task_size, rngs=rngs)
         # The pooled means start with no weight: at first they tell only how long the entities are.
         self.class_matching = ClassMatching(self.composition.out_features, compared=2 * units)
