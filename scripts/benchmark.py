@@ -242,6 +242,7 @@ def report(title: str, times: dict[str, float]) -> None:
 
 
 def main() -> None:
+    devices.keep_freed_memory()  # as `tfc` does. It serves both sides.
     config = fewrel.get_config()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument(

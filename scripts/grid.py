@@ -32,6 +32,7 @@ SMALL_BERT = MINILM | EPISODES | {"model.frozen_layers": "0", "model.skip_top": 
 SMALL_BERT |= {"train.embedder_rate": "2e-3", "train.steps": "300", "train.save_every": "100"}
 # These tables compare heads, so each head trains from the first step.
 SMALL_TFC = SMALL_BERT | {"train.head_delay": "0", "train.head_rate": "4e-4"}
+SMALL_TFC |= {"model.head.filters": "144", "model.head.units": "72", "model.head.task_size": "288"}
 # At the paper's rate MiniLM would need far more passes, so it trains LoRA on a short schedule.
 SMALL_CROSSRE = MINILM | {"model.lora_rank": "16", "train.max_passes": "3", "train.pairs": "16"}
 SMALL_CROSSRE |= {"train.embedder_rate": "2e-3", "train.head_rate": "1e-3", "train.clip_norm": "1"}

@@ -4,8 +4,10 @@ import ctypes
 import logging
 import os
 import platform
+import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +27,7 @@ Tree = TypeVar("Tree")
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 NVIDIA_DRIVER = Path("/dev/nvidiactl")
+MOST_BATCHES_AT_ONCE = 4
 MALLOC_OPTIONS = {-1: 2**31 - 1, -4: 0, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX
 
 
@@ -157,10 +160,24 @@ def map_batches(
 ) -> Iterator[np.ndarray]:
     """Calls `function` on sharded batches of at most `sizes` sizes, and yields by item."""
     full = per_device * jax.device_count()
-    for start in range(0, len(items), full):
+
+    def run(start: int) -> np.ndarray:
         batch = items[start : start + full]
         size = round_up(len(batch), max(1, per_device // sizes) * jax.device_count())
         result = function(shard(stack(batch, min(size, full))))
         if jax.process_count() > 1:
             result = jax.device_put(result, replicated())
-        yield from np.asarray(result)[: len(batch)]
+        return np.asarray(result)[: len(batch)]
+
+    starts = range(0, len(items), full)
+    with ThreadPoolExecutor(_batches_at_once()) as pool:
+        for results in (pool.map if len(starts) > 1 else map)(run, starts):
+            yield from results
+
+
+def _batches_at_once() -> int:
+    """A CPU's cores share batches better than they share one batch's many small operations."""
+    if jax.default_backend() != "cpu" or jax.device_count() > 1:
+        return 1  # Several devices must all run the same programs in the same order.
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(cores or 1, MOST_BATCHES_AT_ONCE)

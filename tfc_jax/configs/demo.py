@@ -16,6 +16,7 @@ def get_config(variant: str = "combine") -> ConfigDict:
     config.model.update(
         encoder="sentence-transformers/all-MiniLM-L6-v2", frozen_layers=0, skip_top=0
     )
+    config.model.head.update(filters=144, units=72, task_size=288)
     config.episode.shots = 1
     config.train.update(steps=60, embedder_rate=2e-3, save_every=30, validate_every=30)
     config.validation.queries = 500
