@@ -182,8 +182,9 @@ def main() -> None:
     parser.add_argument("--report", action="store_true", help="train nothing")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     options = parser.parse_args()
-    if not 1 <= options.jobs <= (os.cpu_count() or 1):
-        parser.error("--jobs must be from 1 to the number of cores")
+    most = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    if not 1 <= options.jobs <= most:
+        parser.error(f"--jobs must be from 1 to {most} here")
     if not options.report:
         rows = [row for name in options.tables for row in TABLES[name].rows]
         train([row for row in rows if options.only in row.name], options.jobs)

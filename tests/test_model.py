@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
+from jax.flatten_util import ravel_pytree
 
 from tests import equations, tiny
 from tfc_jax.data.episodes import Draw, EpisodeLayout
@@ -13,7 +14,7 @@ from tfc_jax.experiments.setup import build
 from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.models.cnn import CnnEncoder
 from tfc_jax.models.composition import MODES, Composition
-from tfc_jax.models.matching import align
+from tfc_jax.models.matching import LocalMatching, align
 from tfc_jax.models.tfc import ClassMatching, attentive_prototypes
 from tfc_jax.tasks.episodes import TfcTask
 
@@ -241,3 +242,22 @@ def test_loss(model, corpus, words, states, config):
     close(metrics["marker_loss"], equations.contrastive(vectors, np.array(corpus.labels)[members]))
     close(metrics["loss"], metrics["cross_entropy"] + metrics["marker_loss"])
     close(metrics["accuracy"], 100 * np.mean(logits.argmax(axis=1) == episode.labels))
+
+
+def test_matching_in_bfloat16_is_close_to_float32_and_so_are_its_gradients(corpus):
+    episode = draw([[0, 1], [2, 3]], [4, 5])
+    rows, spans = pack_rows(corpus.sentences[:6], 20)
+    episode = EpisodeLayout([episode], spans.length)(episode, spans)
+
+    @jax.jit
+    @jax.value_and_grad
+    def energy(matching):
+        states = normal(rows.ids.size, 8)
+        return (matching(states, episode.support, 4, episode.query) ** 2).sum()
+
+    rounded, exact = (
+        ravel_pytree(energy(randomised(LocalMatching(8, 4, 0.0, dtype, rngs=nnx.Rngs(0)))))[0]
+        for dtype in ("bfloat16", "float32")
+    )
+    np.testing.assert_allclose(rounded[0], exact[0], rtol=0.01)
+    assert 0 < np.linalg.norm(rounded[1:] - exact[1:]) < 0.1 * np.linalg.norm(exact[1:])

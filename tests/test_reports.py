@@ -1,7 +1,10 @@
 """`plot`, `submit` and the grid."""
 
 import json
+import os
 import runpy
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -97,3 +100,20 @@ def test_every_run_of_the_grid_has_a_valid_config_and_its_own_folder(tmp_path, m
     assert len({repr(load_config(*run)) for run in runs}) == len(runs)
     assert len({default_workdir(*run) for run in runs}) == len(runs)
     assert grid["cell"]([{"value": value} for value in (1, 2, 3)]) == "2.0 ± 2.5 (3)"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can share out its cores")
+def test_the_grid_trains_a_shared_run_once_on_its_share_of_the_cores(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    grid = runpy.run_path(str(ROOT / "scripts" / "grid.py"))
+    started, cores = [], os.sched_getaffinity(0)
+
+    def run(command, stdout):
+        started.append((command[3:], len(os.sched_getaffinity(0))))
+        return subprocess.CompletedProcess(command, 0)
+
+    monkeypatch.setattr(subprocess, "run", run)
+    rows = [grid["Row"](name, "demo", [{}, {"seed": "1"}]) for name in "ab"]
+    grid["train"](rows, len(cores))
+    assert sorted(started) == [(["--config=demo"], 1), (["--config=demo", "--config.seed=1"], 1)]
+    assert os.sched_getaffinity(0) == cores

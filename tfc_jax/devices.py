@@ -170,8 +170,9 @@ def map_batches(
         return np.asarray(result)[: len(batch)]
 
     starts = range(0, len(items), full)
-    with ThreadPoolExecutor(_batches_at_once()) as pool:
-        for results in (pool.map if len(starts) > 1 else map)(run, starts):
+    workers = min(_batches_at_once(), len(starts))
+    with ThreadPoolExecutor(workers or 1) as pool:
+        for results in (pool.map if workers > 1 else map)(run, starts):
             yield from results
 
 
