@@ -1,4 +1,4 @@
-"""Times prediction beside the same encoder in transformers and PyTorch, in one run.
+"""Times prediction beside the same encoder in PyTorch and in ONNX Runtime, in one run.
 
     python scripts/benchmark_predict.py [--model=small] [--memory]
 
@@ -8,6 +8,7 @@ docs/performance.md explains the method. Run it on an idle machine.
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,9 +18,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import jax
 import numpy as np
+from onnx_predict import OnnxClassifier
 from torch_predict import TorchClassifier
 from transformers import BertConfig, BertModel
 
@@ -33,10 +36,14 @@ from tfc_jax.main import command_line
 TFC = [sys.executable, "-m", "tfc_jax.main", "predict"]
 PEER = [sys.executable, str(Path(__file__).with_name("torch_predict.py"))]
 CROWDED = (
-    "Ada Osei, Jon Aas and Mira Shah left Brightwell in Accra for Norvik in Bergen, "
-    "which Lena Fors of Uppsala sold to Kestrel."
+    "[Ada Osei], [Jon Aas] and [Mira Shah] left [Brightwell] in [Accra] for [Norvik] in [Bergen], "
+    "which [Lena Fors] of [Uppsala] sold to [Kestrel].",
+    "[Kestrel] sent [Ada], [Jon], [Mira], [Lena], [Omar], [Ines], [Paul], [Ruth], [Ken] and [Eva] "
+    "from [Accra], [Bergen], [Lyon], [Porto], [Delhi], [Lima], [Perth], [Cork] and [Kyoto] to "
+    "[Norvik]'s mills in [Ghana], [Norway], [France], [Spain], [India], [Peru], [Chile], [Japan] "
+    "and [Wales].",
 )
-ENTITIES = "Ada Osei,Jon Aas,Mira Shah,Brightwell,Accra,Norvik,Bergen,Lena Fors,Uppsala,Kestrel"
+ROUNDS = 3
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -61,33 +68,78 @@ def run(command: Sequence[object], **environment: str) -> None:
     subprocess.run(command, env=environment, check=True, capture_output=True)
 
 
-def time_commands(model: str, dtype: str, examples: Path, queries: Path, repeats: int) -> None:
+def time_commands(model: str, dtype: str, examples: Path, queries: Path) -> None:
     cache = str(queries.with_name("compiled"))
     command = [*TFC, queries, f"--examples={examples}", f"--model={model}"]
     ours = partial(run, command, JAX_COMPILATION_CACHE_DIR=cache)
     theirs = partial(run, [*PEER, model, examples, queries, dtype], HF_HUB_OFFLINE="1")
-    times = np.array([[seconds(ours), seconds(theirs)] for _ in range(1 + repeats)])
+    times = np.array([[seconds(ours), seconds(theirs)] for _ in range(1 + ROUNDS)])
     peer = np.median(times[1:, 1])
     report("Command, 10 sentences, first ever run", times[0, 0], peer)
     report("Command, 10 sentences", np.median(times[1:, 0]), peer)
 
 
-def time_calls(ours: RelationClassifier, theirs: TorchClassifier, queries: list[Example]) -> None:
+def race(title: str, ours: Callable, theirs: Callable, reset: Callable) -> None:
+    """They take turns. The median leaves out the first round, which may compile."""
+    times = [(seconds(ours), reset(), seconds(theirs))[::2] for _ in range(ROUNDS)]
+    report(title, *np.median(times, axis=0))
+
+
+def time_calls(
+    ours: RelationClassifier, theirs: TorchClassifier, inputs: dict[str, list[Example]]
+) -> None:
+    queries = next(iter(inputs.values()))
+    forget = partial(ours.predict, queries[:1])  # A classifier remembers its last call's sentences.
+
     def alone(predict: Callable[[list[Example]], object]) -> float:
         for query in queries[:40]:  # Every length is met once before it is timed.
             predict([query])
         return median(seconds(partial(predict, [query])) for query in queries[:40])
 
     report("One sentence, warm", alone(ours.predict), alone(theirs.predict_proba))
-    entities = ENTITIES.split(",")
-    pairs = list(ordered_pairs(CROWDED, find_entities(CROWDED, entities)).values())
-    for title, work, same_work in [
-        (f"{len(queries)} sentences", partial(ours.predict, queries), queries),
-        ("extract, 10 entities", partial(ours.extract, CROWDED, entities), pairs),
-    ]:
-        work()
-        ours.predict(queries[:1])  # or the classifier would remember the last call's sentences
-        report(title, seconds(work), seconds(partial(theirs.predict_proba, same_work)))
+    for title, some in inputs.items():
+        race(title, partial(ours.predict, some), partial(theirs.predict_proba, some), forget)
+    for marked in CROWDED:
+        text, entities = re.sub(r"[][]", "", marked), re.findall(r"\[(.*?)]", marked)
+        pairs = list(ordered_pairs(text, find_entities(text, entities)).values())
+        work = partial(ours.extract, text, entities), partial(theirs.predict_proba, pairs)
+        race(f"extract, {len(entities)} entities", *work, forget)
+
+
+def time_fit(ours: RelationClassifier, theirs: TorchClassifier, data: Sequence[Example]) -> None:
+    """The labels are arbitrary, as no split has 100 relations."""
+    examples = [replace(e, label=f"relation {n % 100}") for n, e in enumerate(data[:200])]
+
+    def work(fit: Callable, predict: Callable) -> None:
+        fit(examples)
+        predict(data[200:300])
+
+    race(
+        "fit 100 classes of 2, and predict 100",
+        partial(work, ours.fit, ours.predict),
+        partial(work, theirs.fit, theirs.predict_proba),
+        partial(ours.fit, examples[:1]),
+    )
+
+
+def time_runtimes(classifiers: dict[str, Any], queries: Sequence[Example]) -> None:
+    """Ours is the first. All have the same classes, in the same order."""
+    classes = np.array(next(iter(classifiers.values())).classes_)
+    times, answers = {name: [] for name in classifiers}, {}
+    for _ in range(ROUNDS):
+        for name, classifier in classifiers.items():
+            classifier.predict_proba(queries[:1])
+
+            def work(name: str = name, classifier: Any = classifier) -> None:
+                answers[name] = classes[classifier.predict_proba(queries).argmax(axis=1)]
+
+            times[name].append(seconds(work))
+    print(f"\n{f'{len(queries)} sentences':<24}seconds  times ours  accuracy  same answer")
+    for name, own in times.items():
+        ratio = median(own) / median(times["tfc_jax"])
+        right = np.mean(answers[name] == [query.label for query in queries])
+        same = np.mean(answers[name] == answers["tfc_jax"])
+        print(f"{name:<22}{median(own):9.3f}{ratio:12.2f}{right:10.1%}{same:13.1%}", flush=True)
 
 
 def peak_memory(small: Bundle, examples: Path, queries: Sequence[Example]) -> None:
@@ -121,37 +173,42 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default="small", help="base, small or a marker model's folder")
     parser.add_argument("--data", default="val_wiki", help="a split or a labelled file")
-    parser.add_argument("--sentences", type=int, default=300, help="for the bulk timing")
-    parser.add_argument("--repeats", type=int, default=3, help="of each command")
+    parser.add_argument("--long", default="val_pubmed", help="its 100 longest sentences are timed")
+    parser.add_argument("--sentences", type=int, default=500, help="for the bulk timing")
     parser.add_argument("--memory", action="store_true", help="measure peak memory instead (Linux)")
     options = parser.parse_args()
 
-    data = load_examples(options.data)
+    about, data = load_descriptions(options.data), load_examples(options.data)
+    data = [replace(e, label=about[e.label].name) if e.label in about else e for e in data]
     data = [data[number] for number in np.random.default_rng(0).permutation(len(data))]
-    labels = list(dict.fromkeys(example.label for example in data))[:2]
-    about = load_descriptions(options.data)
-    examples = [
-        replace(example, label=about[label].name if label in about else label)
-        for label in labels
-        for example in [e for e in data if e.label == label][:5]
-    ]
+    labels = sorted({example.label for example in data})
+    examples = [e for label in labels for e in [e for e in data if e.label == label][:5]]
     queries = data[-options.sentences :]
     dtype = devices.announce("auto")
     ours = RelationClassifier.load(options.model).fit(examples)
     with tempfile.TemporaryDirectory() as folder:
-        examples_file = write(Path(folder, "examples.jsonl"), examples)
+        examples_file = write(Path(folder, "examples.jsonl"), examples[:10])
         if options.memory:
             return peak_memory(ours.bundle, examples_file, queries)
+        queries_file = write(Path(folder, "queries.jsonl"), queries[:10])
         theirs = TorchClassifier(options.model, dtype)
-        theirs.fit(examples)
-        error = np.abs(ours.predict_proba(queries[:20]) - theirs.predict_proba(queries[:20])).max()
+        peers = {f"PyTorch, {dtype}": theirs}
+        peers |= {
+            f"ONNX Runtime, {t}": OnnxClassifier(options.model, t) for t in ("float32", "int8")
+        }
+        for peer in peers.values():
+            peer.fit(examples)
+        exact = peers["ONNX Runtime, float32"].predict_proba(queries[:20])
+        error = np.abs(ours.predict_proba(queries[:20]) - exact).max()
         print(f"jax {jax.__version__} in {dtype}; probabilities differ by at most {error:.1e}")
         if not error < (1e-3 if dtype == "float32" else 0.1):
             raise SystemExit("The two models are not the same.")
-        print(f"{'Seconds':<46}{'tfc_jax':>9}{'PyTorch':>9}{'ratio':>8}")
-        queries_file = write(Path(folder, "queries.jsonl"), queries[:10])
-        time_commands(options.model, dtype, examples_file, queries_file, options.repeats)
-        time_calls(ours, theirs, queries)
+        time_runtimes({"tfc_jax": ours} | peers, queries)
+        print(f"\n{'Seconds':<46}{'tfc_jax':>9}{'PyTorch':>9}{'ratio':>8}")
+        time_commands(options.model, dtype, examples_file, queries_file)
+    longest = sorted(load_examples(options.long), key=lambda example: len(example.text))[-100:]
+    time_calls(ours, theirs, {"50 sentences": queries[:50], "100 long sentences": longest})
+    time_fit(ours, theirs, data)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
     python scripts/task_embedding_study.py
 
-It prints 5-way 1-shot accuracy on the training relations and on val_wiki. TFC_DATA must hold GloVe.
+It prints 5-way accuracy, at 1 and 5 shots, on the training relations and on val_wiki. TFC_DATA must
+hold GloVe.
 """
 
 import logging
@@ -20,8 +21,13 @@ from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.main import command_line
 from tfc_jax.models.composition import Composition, TaskEmbedding, Vectors
 
-SHORT = {"train.steps": "1000", "evaluation.settings": "((5, 1),)"}
+SHORT = {
+    "train.steps": "1000",
+    "evaluation.settings": "((5, 1), (5, 5))",
+    "evaluation.queries": "4000",
+}
 FEW_WAYS = {"episode.ways": "5", "train.batch_size": "3"}  # about as many sentences in a step
+FIVE_SHOTS = {"episode.ways": "7", "episode.shots": "5"}
 
 Change = Callable[[Composition], None]
 
@@ -51,6 +57,7 @@ def randomise(composition: Composition) -> None:
 TRIALS: list[tuple[str, dict[str, str], Change | None]] = [
     ("as shipped", {}, None),
     ("trained on 5 ways", FEW_WAYS, None),
+    ("trained on 5 shots", FIVE_SHOTS, None),
     ("constant task embedding", {}, scale(0)),
     ("task embedding times 0.1", {}, scale(0.1)),
     ("random projection", {}, randomise),
@@ -72,8 +79,8 @@ def main() -> None:
             bundle.model, cells = trainer.model, []
             for corpus in (corpora["train"].subset(100), corpora["validation"]):
                 encoded = EncodedCorpus(corpus, make_matcher(bundle), bundle.tokenize)
-                [result] = Evaluation(corpus, config.evaluation)(encoded, {})
-                cells.append(f"{corpus.name} {result.value:.1f} ± {result.ci95:.1f}")
+                found = Evaluation(corpus, config.evaluation)(encoded, {})
+                cells += [corpus.name, *(f"{r.value:.1f} ± {r.ci95:.1f}" for r in found)]
             print(f"{name:<26}{mode:<9}", *cells, sep="  ", flush=True)
 
 

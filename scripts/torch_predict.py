@@ -89,6 +89,9 @@ class TorchClassifier:
         both = (whiten(x, self.fitted) for x in (vectors, np.hstack([tail, head, first])))
         return probabilities(self.discriminant(*both), self.fitted, IN_CHOSEN_PAIRS)
 
+    def encode(self, inputs: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+        return self.bert(inputs_embeds=inputs, attention_mask=real)[0].float()
+
     @torch.inference_mode()
     def vectors(self, sentences: Sequence[tokens.Sentence]) -> np.ndarray:
         order = np.argsort([len(sentence) for sentence in sentences])
@@ -98,7 +101,7 @@ class TorchClassifier:
             padded = torch.nn.utils.rnn.pad_sequence(batch, batch_first=True, padding_value=-1)
             ids, roles = padded[..., 0], padded[..., 1]
             inputs = self.bert.embeddings.word_embeddings(ids.clamp(0)) + self.roles[roles]
-            words = self.bert(inputs_embeds=inputs, attention_mask=ids >= 0)[0].float()
+            words = self.encode(inputs, ids >= 0)
             members = torch.stack([torch.isin(roles, entity) for entity in ENTITIES], 1).float()
             opening = torch.stack([roles == entity[2] for entity in ENTITIES], 1)
             entities = (members / members.sum(-1, keepdim=True) + opening) @ words

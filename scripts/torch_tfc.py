@@ -46,6 +46,13 @@ class Lora(nn.Module):
         return self.base(x) + self.up(self.down(x))
 
 
+def add_lora(layers: nn.Module, rank: int) -> None:
+    for parent in list(layers.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Linear):
+                setattr(parent, name, Lora(child, rank))
+
+
 def _add_roles(layer: nn.Module, inputs: tuple) -> tuple:
     roles = vars(layer).pop("roles")
     return inputs[0] + roles, *inputs[1:]
@@ -60,10 +67,8 @@ class TorchTfc(nn.Module):
         del layers[len(source.embedder.layers) :]
         if self.frozen_layers:
             layers[self.frozen_layers].register_forward_pre_hook(_add_roles)
-        for parent in list(layers[self.frozen_layers :].modules()) if lora_rank else []:
-            for name, child in parent.named_children():
-                if isinstance(child, nn.Linear):
-                    setattr(parent, name, Lora(child, lora_rank))
+        if lora_rank:
+            add_lora(layers[self.frozen_layers :], lora_rank)
         cnn, matching, composition = source.cnn, source.matching, source.composition
         self.roles, self.to_head, self.to_tail = (
             nn.Embedding.from_pretrained(tensor(table), freeze=False)
