@@ -203,7 +203,8 @@ def main() -> None:
         print(f"jax {jax.__version__} in {dtype}; probabilities differ by at most {error:.1e}")
         if not error < (1e-3 if dtype == "float32" else 0.1):
             raise SystemExit("The two models are not the same.")
-        time_runtimes({"tfc_jax": ours} | peers, queries)
+        rounded = RelationClassifier.load(options.model, precision="int8").fit(examples)
+        time_runtimes({"tfc_jax": ours, "tfc_jax, int8": rounded} | peers, queries)
         print(f"\n{'Seconds':<46}{'tfc_jax':>9}{'PyTorch':>9}{'ratio':>8}")
         time_commands(options.model, dtype, examples_file, queries_file)
     longest = sorted(load_examples(options.long), key=lambda example: len(example.text))[-100:]

@@ -222,3 +222,23 @@ def test_the_bundled_models_are_small_and_pinned():
     assert sum(path.stat().st_size for path in files) < 15e6
     for folder in BUNDLED.values():
         assert len(json.loads((folder / "model.json").read_text())["encoder"]["revision"]) == 40
+
+
+def test_int8_is_close_to_float32_and_saves_the_exact_model(fitted, tmp_path):
+    fitted.save(tmp_path / "exact")
+    rounded = RelationClassifier.load(tmp_path / "exact", precision="int8")
+    error = np.abs(rounded.predict_proba(QUERIES[:8]) - fitted.predict_proba(QUERIES[:8]))
+    assert 1e-5 < error.max() < 0.1
+    rounded.save(tmp_path / "again")
+    exact, again = (tmp_path / name / "model.safetensors" for name in ("exact", "again"))
+    assert exact.read_bytes() == again.read_bytes()
+
+
+def test_the_papers_model_predicts_in_int8(finished_run):
+    exact, rounded = (
+        RelationClassifier.load(finished_run, precision=precision)
+        .fit(EXAMPLES)
+        .predict_proba(QUERIES[:4])
+        for precision in ("float32", "int8")
+    )
+    assert 0 < np.abs(exact - rounded).max() < 0.1

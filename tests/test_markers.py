@@ -205,3 +205,16 @@ def test_training_on_ones_own_file_from_a_saved_model(marker_run, marker_flag, t
     assert np.abs(before["embedder.roles"]).max() > 1e-3
     np.testing.assert_allclose(after["embedder.roles"], before["embedder.roles"], atol=2e-5)
     assert RelationClassifier.load(tmp_path / "run").fit(examples).predict_proba(examples).any()
+
+
+@pytest.mark.parametrize("entity", ["Ada", "Ada Osei of Accra and Jon Aas of Bergen and Lena Fors"])
+def test_a_full_batch_gives_the_answers_of_single_sentences(small, entity):
+    """Its last layer skips half of each row, unless the entities fill more."""
+    sentences = [
+        f"In {1900 + n}, after years of work in other firms, <e1>{entity}</e1> founded "
+        f"<e2>Brightwell</e2>{', which grew' * (n % 3)}."
+        for n in range(50)
+    ]
+    small.fit(descriptions=["founder of", "born in"])
+    alone = [small.predict_proba([sentence])[0] for sentence in sentences[::7]]
+    np.testing.assert_allclose(small.predict_proba(sentences)[::7], alone, atol=1e-4)

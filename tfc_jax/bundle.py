@@ -70,7 +70,8 @@ class Bundle:
         elif inventory:
             model = DomainModel(embedder, inventory, pooled=config.head.pooled, rngs=rngs)
         elif config.kind == "tfc":
-            model = Tfc(embedder, **config.head, dtype=precision, rngs=rngs)
+            dtype = "float32" if precision == "int8" else precision  # which is for the encoder
+            model = Tfc(embedder, **config.head, dtype=dtype, rngs=rngs)
         else:
             model = _VECTOR_MODELS[config.kind](embedder, **config.head, rngs=rngs)
         return cls(model, EntityTokenizer(tokenizer, config.max_length), encoder, config, inventory)

@@ -17,7 +17,7 @@ from tfc_jax.bundle import SavedModel
 from tfc_jax.configs import crossre, fewrel, fewrel_plus, gnn, proto
 from tfc_jax.data.passages import OVERHEAD
 from tfc_jax.data.sources import SPLITS, locate, locate_encoder
-from tfc_jax.devices import PRECISIONS
+from tfc_jax.devices import TRAINING_PRECISIONS
 from tfc_jax.errors import UserError
 from tfc_jax.models.composition import MODES
 
@@ -185,7 +185,7 @@ _OPTIONAL = ("init_from", "data.validation", "data.transfer", "data.test", "data
 # By a field's name or its last part. Any other number must be positive.
 _RULES: dict[str, Rule] = {
     "composition": _one_of(*MODES),
-    "precision": _one_of(*PRECISIONS),
+    "precision": _one_of(*TRAINING_PRECISIONS),
     "kind": _one_of(*KINDS),
     "domain": _one_of("none", "embedding", "marker"),
     "types": _one_of("none", "fine", "coarse"),

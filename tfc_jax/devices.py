@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 
 Tree = TypeVar("Tree")
 
-PRECISIONS = ("auto", "float32", "bfloat16")
+TRAINING_PRECISIONS = ("auto", "float32", "bfloat16")
+PRECISIONS = (*TRAINING_PRECISIONS, "int8")
 NVIDIA_DRIVER = Path("/dev/nvidiactl")
 MOST_BATCHES_AT_ONCE = 4
 MALLOC_OPTIONS = {-1: 2**31 - 1, -4: 0, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX

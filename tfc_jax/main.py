@@ -65,6 +65,9 @@ def parse(arguments: Sequence[str]) -> Arguments:
     predict.add_argument(
         "--nearest", type=int, default=0, metavar="N", help="add the N most similar examples"
     )
+    predict.add_argument(
+        "--precision", default="auto", help="float32, bfloat16, or int8: fast, and less exact"
+    )
     plot = commands.add_parser("plot", help="draw the figures of runs", allow_abbrev=False)
     plot.add_argument(
         "--workdir", type=_path, action="append", required=True, help="a run; repeat it to compare"

@@ -24,13 +24,15 @@ from tfc_jax.progress import progress
 log = logging.getLogger(__name__)
 
 
-def load_fitted(model: str, examples: Path | None, descriptions: Path | None) -> RelationClassifier:
+def load_fitted(
+    model: str, examples: Path | None, descriptions: Path | None, precision: str = "auto"
+) -> RelationClassifier:
     """Examples replace a saved classifier's relations. Descriptions alone add to them."""
     labelled = read_examples(examples) if examples else []
     described: dict[Any, Any] = read_descriptions(descriptions) if descriptions else {}
     if not (examples or descriptions) and model in storage.BUNDLED:
         raise UserError("name the relations with --examples, --descriptions or both")
-    classifier = RelationClassifier.load(model, precision=devices.announce("auto"))
+    classifier = RelationClassifier.load(model, precision=devices.announce(precision))
     with at(examples or descriptions or model):
         if examples or (descriptions and not classifier.is_fitted):
             classifier.fit(labelled, descriptions=described)
@@ -58,6 +60,7 @@ def predict(
     abstain: bool,
     threshold: float | None,
     nearest: int,
+    precision: str,
 ) -> None:
     check_threshold(threshold, abstain)
     if nearest < 0:
@@ -67,7 +70,7 @@ def predict(
         check_output(output, [*filter(None, [input, examples, descriptions]), *own])
     added = ["predicted", "score", *["nearest"] * bool(nearest)]
     with _rereadable(input) as path:
-        classifier = load_fitted(model, examples, descriptions)
+        classifier = load_fitted(model, examples, descriptions, precision)
         # A first pass finds any fault before anything is written.
         names: dict[str, None] = {}
         total = 0

@@ -16,6 +16,7 @@ from tfc_jax.models.linear import PretrainedLinear, pretrained_weight, zeros
 
 States = Float[Array, "rows width features"]
 Visible = Bool[ArrayLike, "rows width width"]  # what each token attends to
+Wanted = Bool[ArrayLike, "rows width"]  # the only tokens whose output is read, at most half a row
 
 
 class PretrainedNorm(nnx.Module):
@@ -50,9 +51,20 @@ class BertLayer(nnx.Module):
 
     @jax.jit  # One compilation serves every layer, which makes the first answer quick.
     def __call__(self, x: States, visible: Visible) -> States:
+        return self._update(x, x, visible)
+
+    @jax.jit
+    def update_half(self, x: States, visible: Visible, wanted: Wanted) -> States:
+        """Updates only half of each row, with the wanted tokens among them."""
+        rows = jnp.arange(len(x))[:, None]
+        places = jnp.argsort(jnp.logical_not(wanted), axis=1)[:, : x.shape[1] // 2]
+        half = self._update(x[rows, places], x, jnp.asarray(visible)[rows, places])
+        return x.at[rows, places].set(half)
+
+    def _update(self, x: States, context: States, visible: Visible) -> States:
         query, key, value = (
-            project(x).reshape(*x.shape[:2], self.num_heads, -1).swapaxes(1, 2)
-            for project in (self.query, self.key, self.value)
+            y.reshape(*y.shape[:2], self.num_heads, -1).swapaxes(1, 2)
+            for y in (self.query(x), self.key(context), self.value(context))
         )
         scores = (query / query.shape[-1] ** 0.5) @ key.mT
         weights = jax.nn.softmax(jnp.where(jnp.expand_dims(visible, 1), scores, -jnp.inf))
@@ -117,9 +129,9 @@ class Bert(nnx.Module):
             for n in range(num_layers)
         )
 
-    def __call__(self, rows: Rows, skip_top: int = 0) -> States:
+    def __call__(self, rows: Rows, skip_top: int = 0, wanted: Wanted | None = None) -> States:
         words, visible = _look_up(self.words, rows)
-        return self.contextualise(words, rows.roles, rows.position, visible, skip_top)
+        return self.contextualise(words, rows.roles, rows.position, visible, skip_top, wanted)
 
     def contextualise(
         self,
@@ -128,12 +140,16 @@ class Bert(nnx.Module):
         position: Int[ArrayLike, "rows width"],
         visible: Visible,
         skip_top: int = 0,
+        wanted: Wanted | None = None,
     ) -> States:
         """The encoder from the word vectors on."""
         x = words if self.frozen_layers else _add(words, self.roles, roles)
         x = _start(x, self.positions, position, self.norm)
-        for depth, layer in enumerate(list(self.layers)[: len(self.layers) - skip_top]):
-            x = layer(_add(x, self.roles, roles) if 0 < depth == self.frozen_layers else x, visible)
+        layers = list(self.layers)[: len(self.layers) - skip_top]
+        for depth, layer in enumerate(layers):
+            x = _add(x, self.roles, roles) if 0 < depth == self.frozen_layers else x
+            is_whole = wanted is None or layer is not layers[-1]
+            x = layer(x, visible) if is_whole else layer.update_half(x, visible, wanted)
         return x
 
 

@@ -1,4 +1,4 @@
-"""A pretrained linear layer, with LoRA and bfloat16 products."""
+"""A pretrained linear layer, with LoRA, and with products in bfloat16 or int8."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -70,7 +70,10 @@ matmul.defvjp(_forward, _backward)
 
 
 class PretrainedLinear(nnx.Module):
-    """`x W + b`, plus the low-rank update `x A B` (Hu et al. 2022) when `lora_rank` is above 0."""
+    """`x W + b`, plus the low-rank update `x A B` (Hu et al. 2022) when `lora_rank` is above 0.
+
+    With a `dtype` of int8 it computes in float32 until it is folded.
+    """
 
     def __init__(
         self,
@@ -83,13 +86,14 @@ class PretrainedLinear(nnx.Module):
         rngs: nnx.Rngs | None,
     ) -> None:
         outputs, inputs = weight.shape
-        self.dtype = jnp.dtype(dtype)
+        self.folds_to_int8 = jnp.dtype(dtype) == jnp.int8
+        self.dtype = jnp.dtype(jnp.float32 if self.folds_to_int8 else dtype)
         self.adapted = lora_rank > 0
         self.bias = pretrained_weight(bias, trains)
         self.kernel = (
             pretrained_weight(weight.T, trains)
             if trains
-            else Frozen(jax.device_put(weight.T.astype(dtype, copy=False)))
+            else Frozen(jax.device_put(weight.T.astype(self.dtype, copy=False)))
         )
         if self.adapted:
             self.down, self.up = zeros(inputs, lora_rank), zeros(lora_rank, outputs)
@@ -97,6 +101,10 @@ class PretrainedLinear(nnx.Module):
                 self.down[...] = jax.random.normal(rngs.params(), self.down.shape) / inputs**0.5
 
     def __call__(self, x: Float[Array, "*batch in"]) -> Float[Array, "*batch out"]:
+        if self.dtype == jnp.int8:
+            whole, steps = _in_int8(x, axis=-1)
+            y = jnp.dot(whole, self.kernel[...], preferred_element_type=jnp.int32)
+            return y * steps * self.steps[...] + self.bias[...]
         y = matmul(x, self.kernel[...], self.dtype) + self.bias[...]
         if self.adapted:
             y += matmul(matmul(x, self.down[...], self.dtype), self.up[...], self.dtype)
@@ -108,6 +116,16 @@ class PretrainedLinear(nnx.Module):
             self.kernel = Frozen(_fold(self.kernel.get_value(), self.down[...], self.up[...]))
             self.adapted = False
             del self.down, self.up
+        if self.folds_to_int8:
+            self.kernel, self.steps = map(Frozen, _in_int8(self.kernel.get_value(), axis=0))
+            self.dtype, self.folds_to_int8 = jnp.dtype(jnp.int8), False
+
+
+@jax.jit(static_argnames="axis")
+def _in_int8(x: Array, axis: int) -> tuple[Array, Array]:
+    """Whole numbers, and their step. Each token has its own, so other tokens cannot affect it."""
+    steps = jnp.abs(x).max(axis=axis, keepdims=True) / 127 + 1e-12
+    return jnp.round(x / steps).astype(jnp.int8), steps
 
 
 @jax.jit

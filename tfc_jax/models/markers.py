@@ -6,11 +6,21 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from tfc_jax.data.packing import PADDING, Rows
-from tfc_jax.data.tokens import BOTH, CLOSE_HEAD, CLOSE_TAIL, HEAD, OPEN_HEAD, OPEN_TAIL, TAIL
+from tfc_jax.data.tokens import (
+    BOTH,
+    CLOSE_HEAD,
+    CLOSE_TAIL,
+    HEAD,
+    OPEN_HEAD,
+    OPEN_TAIL,
+    PLAIN,
+    TAIL,
+)
 from tfc_jax.models.bert import Bert, States
 
 COSINE_SCALE = 12.0
 SHORTEST = 4  # tokens in a sentence, so that `start // SHORTEST` tells sentences apart
+MANY_TOKENS = 1024  # in a batch. With fewer, a shorter last layer is not worth compiling.
 
 # The vector of the sentence that starts at `start` in a row is in the slot `start // SHORTEST`.
 Slots = Float[Array, "rows slots 3*features"]
@@ -25,7 +35,15 @@ class MarkerModel(nnx.Module):
 
     def encode(self, rows: Rows) -> Slots:
         """For each entity its mean state plus its opening marker's, then the first token's."""
-        return _readout(self.embedder(rows, self.skip_top), rows)
+        wanted, fits = _read_tokens(rows) if rows.ids.size >= MANY_TOKENS else (None, False)
+        return _readout(self.embedder(rows, self.skip_top, wanted if fits else None), rows)
+
+
+@jax.jit
+def _read_tokens(rows: Rows) -> tuple[Bool[Array, "rows width"], Bool[Array, ""]]:
+    """The tokens that `_parts` reads, and whether they fit in half of each row."""
+    wanted = (rows.roles != PLAIN) | ((rows.position == 0) & (rows.sentence != PADDING))
+    return jnp.asarray(wanted), jnp.asarray(wanted.sum(axis=1).max() <= wanted.shape[1] // 2)
 
 
 def project(words: States, rows: Rows) -> Slots:
