@@ -12,7 +12,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from statistics import median
+from itertools import product
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leave GPU memory for PyTorch.
 
@@ -49,6 +49,7 @@ DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
 
 
 def seconds(work: Callable[[], object]) -> float:
+    time.sleep(0.02)  # Both libraries' threads spin for a while after their work.
     start = time.perf_counter()
     jax.block_until_ready(work())
     if DEVICE == "cuda":
@@ -59,6 +60,12 @@ def seconds(work: Callable[[], object]) -> float:
 def warm_seconds(work: Callable[[], object]) -> float:
     seconds(work)
     return seconds(work)
+
+
+def in_turns(works: dict[str, Callable[[int], object]], rounds: int) -> dict[str, float]:
+    """Each one's median seconds after a warm-up. Taking turns evens out a machine's drift."""
+    times = [[seconds(partial(work, n)) for work in works.values()] for n in range(rounds + 1)]
+    return dict(zip(works, np.median(times[1:], axis=0), strict=True))
 
 
 def build(config: ConfigDict, precision: str, random_weights: bool) -> tuple[Bundle, BertModel]:
@@ -74,6 +81,12 @@ def build(config: ConfigDict, precision: str, random_weights: bool) -> tuple[Bun
         encoder, tokenizer = pretrained.resolve(config.model.encoder)
     weights = {name: weight.numpy() for name, weight in bert.state_dict().items()}
     return Bundle.build(config.model, encoder, tokenizer, precision, config.seed, weights), bert
+
+
+def disturb(model: Tfc) -> None:
+    """Matching starts with weights of zero, which would hide a difference from the peer's."""
+    kernel = model.matching.matched.kernel
+    kernel[...] = 0.01 * jax.random.normal(jax.random.key(0), kernel.shape)
 
 
 def wordpiece(texts: Sequence[str]) -> Tokenizer:
@@ -109,13 +122,8 @@ def time_training(
     """The median seconds per optimiser step, after a step to warm up."""
     corpus = load_corpus(bundle, config.data.train)
     trainer = make_trainer(bundle, make_task(bundle, corpus, config), config)
-    first, *rest = [
-        seconds(lambda step=step: trainer.step(trainer.batch(step))) for step in range(steps + 1)
-    ]
-    print(f"Our first step, which compiles: {first:.1f} s")
-    times = {"tfc_jax": median(rest)}
 
-    def peer_seconds(lora_rank: int, tuned: bool, steps: int) -> float:
+    def peer_step(lora_rank: int, tuned: bool) -> Callable[[int], None]:
         peer = TorchTfc(bert, bundle.model, lora_rank).to(DEVICE).train()
         if tuned and bfloat16:
             peer.in_bfloat16()
@@ -137,18 +145,24 @@ def time_training(
             optimizer.step()
             optimizer.zero_grad()
 
-        return median([seconds(lambda n=n: step(n)) for n in range(steps + 1)][1:])
+        return step
 
     rank = config.model.lora_rank
-    times["PyTorch, tuned"] = peer_seconds(rank, tuned=True, steps=steps)
-    # Padded to a fixed length, every step is the same work.
-    times["PyTorch, toolkit, LoRA"] = peer_seconds(rank, tuned=False, steps=-(-steps // 5))
-    times["PyTorch, toolkit, all weights"] = peer_seconds(0, tuned=False, steps=-(-steps // 5))
+    times = in_turns(
+        {
+            "tfc_jax": lambda n: trainer.step(trainer.batch(n)),
+            "PyTorch, tuned": peer_step(rank, True),
+        },
+        steps,
+    )
+    for name, lora_rank in (("LoRA", rank), ("all weights", 0)):
+        # Padded to a fixed length, every step is the same work.
+        times |= in_turns({f"PyTorch, toolkit, {name}": peer_step(lora_rank, False)}, 1)
     return times
 
 
 def time_head_training(
-    bundle: Bundle, bert: BertModel, bfloat16: bool, corpus: Corpus, config: ConfigDict
+    bundle: Bundle, bert: BertModel, corpus: Corpus, config: ConfigDict
 ) -> dict[str, float]:
     """The median seconds for an episode's gradients, from random states of the CNN on."""
     task, peer = TfcTask(corpus, config), TorchTfc(bert, bundle.model, 0).to(DEVICE)
@@ -159,7 +173,7 @@ def time_head_training(
         logits = head.score(states, episode)
         return optax.softmax_cross_entropy_with_integer_labels(logits, episode.labels).mean()
 
-    def backward(states: Sequence[torch.Tensor], draw: Draw) -> None:
+    def backward(states: Sequence[torch.Tensor], draw: Draw, bfloat16: bool) -> None:
         with autocast(bfloat16):
             logits = peer.score(states, draw.support[None], draw.query[None])[0]
         cross_entropy(logits, torch.tensor(draw.labels, device=DEVICE)).backward()
@@ -175,9 +189,13 @@ def time_head_training(
             torch.rand(length, filters, device=DEVICE, requires_grad=True)
             for length in corpus.lengths[members]
         ]
-        work = partial(ours, head, joined, item.episode), partial(backward, states, draw)
-        times.append(list(map(seconds, work)))
-    return dict(zip(("tfc_jax", "PyTorch, tuned"), np.median(times[1:], axis=0), strict=True))
+        theirs = [
+            partial(backward, states, draw, bfloat16)
+            for bfloat16 in {False, devices.has_bfloat16()}
+        ]
+        times.append(list(map(seconds, [partial(ours, head, joined, item.episode), *theirs])))
+    own, *others = np.median(times[1:], axis=0)
+    return {"tfc_jax": own, "PyTorch, tuned": min(others)}
 
 
 def time_evaluation(
@@ -202,17 +220,27 @@ def time_evaluation(
         )
         return scores
 
-    def score(states: Sequence[torch.Tensor]) -> None:
+    def score(states: Sequence[torch.Tensor], way: tuple[bool, int], count: int | None) -> None:
+        is_narrow, pairs = way
         for draws in episodes:
-            support, query, _ = map(np.stack, zip(*draws, strict=True))
-            size = max(1, 128 * scale // draws[0].pairs)
-            for i in range(0, len(draws), size):
-                tuned.score(states, support[i : i + size], query[i : i + size]).cpu()
+            support, query, _ = map(np.stack, zip(*draws[:count], strict=True))
+            size = max(1, pairs * scale // draws[0].pairs)
+            for batch in (slice(i, i + size) for i in range(0, len(query), size)):
+                with autocast(is_narrow):
+                    (tuned if is_narrow else plain).score(
+                        states, support[batch], query[batch]
+                    ).cpu()
 
-    def cached() -> None:
+    def encode() -> list[torch.Tensor]:
         with autocast(bfloat16):
-            states = tuned.encode_sorted(corpus.sentences, 16 * scale)
-            heads["PyTorch, tuned"] = seconds(partial(score, states))
+            return tuned.encode_sorted(corpus.sentences, 16 * scale)
+
+    def cached() -> float:
+        """The head gets the precision and the batch size that are fastest on some episodes."""
+        states, ways = encode(), product({False, bfloat16}, (32, 128, 512))
+        way = min(ways, key=lambda way: warm_seconds(partial(score, states, way, 4 * scale)))
+        heads["PyTorch, tuned"] = warm_seconds(partial(score, states, way, None))
+        return seconds(encode) + heads["PyTorch, tuned"]
 
     def afresh(draw: Draw) -> np.ndarray:
         members, draw = draw.renumbered()
@@ -227,7 +255,7 @@ def time_evaluation(
             raise SystemExit("The two models are not the same.")
         whole = {
             "tfc_jax": seconds(ours),
-            "PyTorch, tuned": warm_seconds(cached),
+            "PyTorch, tuned": cached(),
             # Every episode of a setting is the same work, so one stands for all.
             "PyTorch, toolkit": sum(len(d) * warm_seconds(partial(afresh, d[0])) for d in episodes),
         }
@@ -251,7 +279,7 @@ def main() -> None:
     parser.add_argument(
         "--random-weights", action="store_true", help="BERT-base's shapes, with no download"
     )
-    parser.add_argument("--steps", type=int, default=5, help="training steps to time")
+    parser.add_argument("--steps", type=int, default=15, help="training steps to time")
     parser.add_argument(
         "--share", type=float, default=0.02, help="of the evaluation's sentences and queries"
     )
@@ -270,6 +298,7 @@ def main() -> None:
         f"jax {jax.__version__} in {precision}; torch {torch.__version__}"
     )
     bundle, bert = build(config, precision, options.random_weights)
+    disturb(bundle.model)
     corpus = load_corpus(bundle, config.data.validation)
     per_relation = round(options.share * len(corpus.labels) / len(set(corpus.labels)))
     corpus = corpus.subset(max(per_relation, 6))  # Five shots and a query need six.
@@ -282,7 +311,7 @@ def main() -> None:
     whole, head = time_evaluation(bundle, plain, tuned, bfloat16, corpus, config.evaluation)
     report("Evaluation", whole)
     report("The head, in evaluation", head)
-    report("The head, in training", time_head_training(bundle, bert, bfloat16, corpus, config))
+    report("The head, in training", time_head_training(bundle, bert, corpus, config))
     report("Training step", time_training(bundle, bert, config, bfloat16, options.steps))
 
 

@@ -15,7 +15,7 @@ import torch
 from benchmark import DEVICE, seconds, warm_seconds
 from transformers import AutoTokenizer, BertModel
 
-from tfc_jax import RelationClassifier
+from tfc_jax import RelationClassifier, devices
 from tfc_jax.config import load_config
 from tfc_jax.data.example import Example
 from tfc_jax.data.pairset import PairSet
@@ -58,6 +58,7 @@ class Authors(torch.nn.Module):
 
 
 def main() -> None:
+    devices.keep_freed_memory()  # as `tfc` does. It serves both sides.
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--config", default="crossre")
     parser.add_argument(

@@ -11,13 +11,21 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 import torch
-from benchmark import DEVICE, TOOLKIT_LENGTH, autocast, build, report, seconds, warm_seconds
+from benchmark import (
+    DEVICE,
+    TOOLKIT_LENGTH,
+    autocast,
+    build,
+    in_turns,
+    report,
+    seconds,
+    warm_seconds,
+)
 from torch.nn.functional import cross_entropy, normalize
 from torch_tfc import add_lora
 from transformers import BertModel
@@ -36,7 +44,7 @@ from tfc_jax.main import command_line
 
 SETTING = Setting(5, 1, 1)
 WHOLE = 10_000  # episodes, for all of val_wiki. Fewer get a share of it in proportion.
-STEPS = 5
+STEPS = 8
 BATCH = 8
 
 
@@ -98,7 +106,7 @@ def time_submit(model: str, bert: BertModel, corpus: Corpus, episodes: int) -> d
 
 
 def time_training(model: str, precision: str) -> dict[str, float]:
-    """The median seconds per step. Both sides get the same sentences, and take turns."""
+    """The median seconds per step. Both sides get the same sentences."""
     config = load_config(f"fewrel_plus:{model}", {})
     bundle, bert = build(config, precision, random_weights=False)
     task = make_task(bundle, load_corpus(bundle, config.data.train), config)
@@ -110,8 +118,12 @@ def time_training(model: str, precision: str) -> dict[str, float]:
     add_lora(bert.encoder.layer, config.model.lora_rank)
     weights = [weight for weight in bert.to(DEVICE).parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, 2e-5, fused=True)
+    batches = [trainer.batch(step) for step in range(STEPS + 1)]
 
-    def theirs(sentences: Sequence[np.ndarray]) -> None:
+    def theirs(step: int) -> None:
+        rows = batches[step].items.rows
+        sentences = [rows.ids[rows.sentence == n] for n in range(rows.sentence.max() + 1)]
+        sentences.sort(key=len)
         with autocast(precision == "bfloat16"):
             starts = range(0, len(sentences), BATCH)
             states = torch.cat([first_states(bert, sentences[n : n + BATCH]) for n in starts])
@@ -121,13 +133,8 @@ def time_training(model: str, precision: str) -> dict[str, float]:
         optimizer.step()
         optimizer.zero_grad()
 
-    times = []
-    for step in range(STEPS + 1):
-        rows = trainer.batch(step).items.rows
-        sentences = [rows.ids[rows.sentence == n] for n in range(rows.sentence.max() + 1)]
-        ours = seconds(lambda step=step: trainer.step(trainer.batch(step)))
-        times.append((ours, seconds(partial(theirs, sorted(sentences, key=len)))))
-    return dict(zip(("tfc_jax", "PyTorch, tuned"), np.median(times[1:], axis=0), strict=True))
+    works = {"tfc_jax": lambda step: trainer.step(batches[step]), "PyTorch, tuned": theirs}
+    return in_turns(works, STEPS)
 
 
 def main() -> None:

@@ -12,7 +12,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,6 +21,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from benchmark import seconds
 from onnx_predict import OnnxClassifier
 from torch_predict import TorchClassifier
 from transformers import BertConfig, BertModel
@@ -44,13 +44,8 @@ CROWDED = (
     "and [Wales].",
 )
 ROUNDS = 3
-
-
-def seconds(work: Callable[[], object]) -> float:
-    time.sleep(0.02)  # Both libraries' threads spin for a while after their work.
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+# A classifier remembers the sentences of its last call, so this one is put between two timings.
+OTHER = [Example("Ada left Accra.", (0, 3), (9, 14), "left")]
 
 
 def report(title: str, ours: float, theirs: float) -> None:
@@ -79,9 +74,11 @@ def time_commands(model: str, dtype: str, examples: Path, queries: Path) -> None
     report("Command, 10 sentences", np.median(times[1:, 0]), peer)
 
 
-def race(title: str, ours: Callable, theirs: Callable, reset: Callable) -> None:
-    """They take turns. The median leaves out the first round, which may compile."""
-    times = [(seconds(ours), reset(), seconds(theirs))[::2] for _ in range(ROUNDS)]
+def race(
+    title: str, ours: Callable, theirs: Callable, reset: Callable, rounds: int = ROUNDS
+) -> None:
+    """They take turns. A median leaves out the first round, which may compile."""
+    times = [(seconds(ours), reset(), seconds(theirs))[::2] for _ in range(rounds)]
     report(title, *np.median(times, axis=0))
 
 
@@ -89,7 +86,7 @@ def time_calls(
     ours: RelationClassifier, theirs: TorchClassifier, inputs: dict[str, list[Example]]
 ) -> None:
     queries = next(iter(inputs.values()))
-    forget = partial(ours.predict, queries[:1])  # A classifier remembers its last call's sentences.
+    forget = partial(ours.predict, OTHER)
 
     def alone(predict: Callable[[list[Example]], object]) -> float:
         for query in queries[:40]:  # Every length is met once before it is timed.
@@ -103,7 +100,7 @@ def time_calls(
         text, entities = re.sub(r"[][]", "", marked), re.findall(r"\[(.*?)]", marked)
         pairs = list(ordered_pairs(text, find_entities(text, entities)).values())
         work = partial(ours.extract, text, entities), partial(theirs.predict_proba, pairs)
-        race(f"extract, {len(entities)} entities", *work, forget)
+        race(f"extract, {len(entities)} entities", *work, forget, 1 if len(pairs) > 500 else 7)
 
 
 def time_fit(ours: RelationClassifier, theirs: TorchClassifier, data: Sequence[Example]) -> None:
@@ -118,7 +115,7 @@ def time_fit(ours: RelationClassifier, theirs: TorchClassifier, data: Sequence[E
         "fit 100 classes of 2, and predict 100",
         partial(work, ours.fit, ours.predict),
         partial(work, theirs.fit, theirs.predict_proba),
-        partial(ours.fit, examples[:1]),
+        partial(ours.fit, OTHER),
     )
 
 
@@ -128,7 +125,7 @@ def time_runtimes(classifiers: dict[str, Any], queries: Sequence[Example]) -> No
     times, answers = {name: [] for name in classifiers}, {}
     for _ in range(ROUNDS):
         for name, classifier in classifiers.items():
-            classifier.predict_proba(queries[:1])
+            classifier.predict_proba(OTHER)
 
             def work(name: str = name, classifier: Any = classifier) -> None:
                 answers[name] = classes[classifier.predict_proba(queries).argmax(axis=1)]
@@ -174,7 +171,7 @@ def main() -> None:
     parser.add_argument("--model", default="small", help="base, small or a marker model's folder")
     parser.add_argument("--data", default="val_wiki", help="a split or a labelled file")
     parser.add_argument("--long", default="val_pubmed", help="its 100 longest sentences are timed")
-    parser.add_argument("--sentences", type=int, default=500, help="for the bulk timing")
+    parser.add_argument("--sentences", type=int, default=300, help="for the bulk timing")
     parser.add_argument("--memory", action="store_true", help="measure peak memory instead (Linux)")
     options = parser.parse_args()
 

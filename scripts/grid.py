@@ -160,6 +160,7 @@ def train(rows: Sequence[Row], jobs: int) -> None:
     def run(options: Sequence[str]) -> None:
         command = [sys.executable, "-m", "tfc_jax.main", *options]
         if subprocess.run(command, stdout=sys.stderr).returncode:
+            pool.shutdown(wait=False, cancel_futures=True)
             sys.exit(f"This run failed: {' '.join(command)}")
 
     with ThreadPoolExecutor(jobs, initializer=take_cores) as pool:

@@ -196,7 +196,7 @@ def test_the_papers_model_serves_too(finished_run):
     assert classifier.nearest(EXAMPLES[2:3], 1)[0][0].text == EXAMPLES[2].tagged()
 
 
-def test_any_input_is_encoded_in_one_of_15_shapes():
+def test_any_input_is_encoded_in_one_of_few_shapes():
     shapes, rng = set(), np.random.default_rng(0)
 
     def encode(rows):
@@ -206,7 +206,14 @@ def test_any_input_is_encoded_in_one_of_15_shapes():
     for count in rng.geometric(0.1, 300):
         sentences = [np.ones((n, 4), int) for n in rng.integers(4, rng.integers(5, 130), count)]
         assert sorted(n for n, *_ in encode_rows(encode, sentences, "")) == list(range(count))
-    assert len(shapes) == 15
+    assert len(shapes) < 50
+    assert all(rows <= 8 and width % 8 == 0 for rows, width in shapes)
+
+
+@pytest.mark.parametrize("length", [33, 43, 65, 97])
+def test_sentences_of_one_length_fill_their_rows(length):
+    outputs = encode_rows(lambda rows: rows.sentence, [np.ones((length, 4), int)] * 90, "")
+    assert np.mean([row >= 0 for _, row, _ in outputs]) > 0.8
 
 
 def test_a_new_number_of_classes_compiles_nothing(fitted, caplog):

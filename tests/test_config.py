@@ -58,6 +58,7 @@ def test_different_commands_get_different_workdirs(tmp_path):
         ("--config.train.steps=None", "cannot be None"),
         ("--config.train.accumulate=2", "cannot exceed train.batch_size"),
         ("--config.train.marker_weight=0", "set train.head_delay=0"),
+        (f"--config.model.encoder={__file__}", "with word vectors .* set train.head_delay=0"),
         ("--config.episode.ways=1", "at least 2"),
         ("--config.evaluation.settings=(5,1)", r"\(ways, shots\) pairs"),
         ("--config.data.train=absent.json", "absent.json is neither a file nor one of the splits"),

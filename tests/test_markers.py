@@ -209,7 +209,7 @@ def test_training_on_ones_own_file_from_a_saved_model(marker_run, marker_flag, t
 
 @pytest.mark.parametrize("entity", ["Ada", "Ada Osei of Accra and Jon Aas of Bergen and Lena Fors"])
 def test_a_full_batch_gives_the_answers_of_single_sentences(small, entity):
-    """Its last layer skips half of each row, unless the entities fill more."""
+    """Its last layer skips the tokens that are not read, unless the entities leave few."""
     sentences = [
         f"In {1900 + n}, after years of work in other firms, <e1>{entity}</e1> founded "
         f"<e2>Brightwell</e2>{', which grew' * (n % 3)}."

@@ -27,6 +27,7 @@ from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.main import main
 from tfc_jax.training import loop
 from tfc_jax.training.checkpoints import Checkpoints
+from tfc_jax.training.staged import StagedTrainer
 from tfc_jax.training.step import Trainer
 from tfc_jax.workdir import Workdir
 
@@ -62,6 +63,21 @@ def test_the_head_joins_after_its_delay(finished_run):
     weights = load_file(finished_run / "model" / "model.safetensors")
     before, centre, _ = np.abs(np.split(weights["cnn.conv.window.kernel"], 3))
     assert 0 < before.max() < 0.01 < centre.mean()  # It was fitted, and then trained.
+
+
+def test_a_run_cut_to_end_after_its_delay_still_fits_its_head(config_flag, tmp_path, monkeypatch):
+    def interrupt(self, step):
+        if step == 5:
+            raise KeyboardInterrupt
+
+    command = [config_flag, f"--workdir={tmp_path}"]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="interrupted"):
+        patch.setattr(StagedTrainer, "prepare", interrupt)
+        main([*command, "--config.train.steps=20"])
+    main(command)
+    assert list(tiny.scalars(tmp_path, "validation/score")) == [6]  # and none while the head waits
+    kernel = load_file(tmp_path / "model" / "model.safetensors")["cnn.conv.window.kernel"]
+    assert np.abs(np.split(kernel, 3)[0]).max() < 0.01
 
 
 def test_a_head_from_another_run_is_not_fitted_again(finished_run, config_flag):

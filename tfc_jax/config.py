@@ -46,7 +46,8 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
         for role in ("validation", "transfer", "test"):
             if config.data.get(role) in SPLITS and f"data.{role}" not in overrides:
                 config.data[role] = None
-        if config.model.kind == "domains" and "model.head.context" not in overrides:
+        is_default = config.model.head.get("context") == template("domains").model.head.context
+        if is_default and "model.head.context" not in overrides:
             config.model.head.context = 0  # Their relations may be told by words that are far off.
     _check(config)
     if config.model.kind == "gnn":
@@ -56,6 +57,7 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
             config.data[key] = locate(source)
     if config.init_from is None:
         config.model.encoder = locate_encoder(config.model.encoder)
+    _check_delay(config)
     return config
 
 
@@ -236,10 +238,14 @@ def _check(config: ConfigDict) -> None:
         raise UserError("episode.shots must be at least 2, for sentences to support one another")
     if config.model.kind == "domains" and config.model.max_length < OVERHEAD + 8:
         raise UserError(f"model.max_length must be at least {OVERHEAD + 8}, to leave room for text")
-    if config.train.get("head_delay") and not config.train.marker_weight:
-        raise UserError(
-            "with train.marker_weight=0 nothing trains while the head waits, so set "
-            "train.head_delay=0, and train.head_rate to about 4e-4"
-        )
     if config.train.accumulate > config.train.batch_size:
         raise UserError("train.accumulate splits a batch, so it cannot exceed train.batch_size")
+
+
+def _check_delay(config: ConfigDict) -> None:
+    train, is_word_vectors = config.train, Path(config.model.encoder).is_file()
+    if train.get("head_delay") and (is_word_vectors or not train.marker_weight):
+        raise UserError(
+            "with word vectors or train.marker_weight=0, nothing trains while the head waits, "
+            "so set train.head_delay=0, and train.head_rate to about 4e-4"
+        )

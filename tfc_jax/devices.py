@@ -93,6 +93,8 @@ def choose_precision(precision: str) -> str:
         raise UserError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
     if precision == "auto":
         return "bfloat16" if has_bfloat16() else "float32"
+    if precision == "int8" and jax.default_backend() == "cpu" and jax.__version_info__ < (0, 12):
+        log.warning("On a CPU, int8 is slower than the default before jax 0.12.")
     return precision
 
 

@@ -66,7 +66,7 @@ def parse(arguments: Sequence[str]) -> Arguments:
         "--nearest", type=int, default=0, metavar="N", help="add the N most similar examples"
     )
     predict.add_argument(
-        "--precision", default="auto", help="float32, bfloat16, or int8: fast, and less exact"
+        "--precision", default="auto", help="float32, bfloat16 or int8 (default: auto)"
     )
     plot = commands.add_parser("plot", help="draw the figures of runs", allow_abbrev=False)
     plot.add_argument(

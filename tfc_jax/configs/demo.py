@@ -18,7 +18,7 @@ def get_config(variant: str = "combine") -> ConfigDict:
     )
     config.model.head.update(filters=144, units=72, task_size=288)
     config.episode.shots = 1
-    config.train.update(steps=60, embedder_rate=2e-3, save_every=30, validate_every=30)
+    config.train.update(steps=60, embedder_rate=2e-3, save_every=30, validate_every=60)
     config.validation.queries = 500
     config.evaluation.update(settings=((5, 1), (5, 5)), queries=500)
     return config

@@ -15,8 +15,9 @@ from tfc_jax.data.tokens import NUM_ROLES
 from tfc_jax.models.linear import PretrainedLinear, pretrained_weight, zeros
 
 States = Float[Array, "rows width features"]
+Heads = Float[Array, "rows heads width size"]
 Visible = Bool[ArrayLike, "rows width width"]  # what each token attends to
-Wanted = Bool[ArrayLike, "rows width"]  # the only tokens whose output is read, at most half a row
+Wanted = Int[Array, "rows count"]  # the places of the only tokens whose output is read
 
 
 class PretrainedNorm(nnx.Module):
@@ -54,22 +55,25 @@ class BertLayer(nnx.Module):
         return self._update(x, x, visible)
 
     @jax.jit
-    def update_half(self, x: States, visible: Visible, wanted: Wanted) -> States:
-        """Updates only half of each row, with the wanted tokens among them."""
-        rows = jnp.arange(len(x))[:, None]
-        places = jnp.argsort(jnp.logical_not(wanted), axis=1)[:, : x.shape[1] // 2]
-        half = self._update(x[rows, places], x, jnp.asarray(visible)[rows, places])
-        return x.at[rows, places].set(half)
+    def update_only(self, x: States, visible: Visible, wanted: Wanted) -> States:
+        places = jnp.arange(len(x))[:, None], wanted
+        return x.at[places].set(self._update(x[places], x, jnp.asarray(visible)[places]))
 
     def _update(self, x: States, context: States, visible: Visible) -> States:
         query, key, value = (
             y.reshape(*y.shape[:2], self.num_heads, -1).swapaxes(1, 2)
             for y in (self.query(x), self.key(context), self.value(context))
         )
-        scores = (query / query.shape[-1] ** 0.5) @ key.mT
-        weights = jax.nn.softmax(jnp.where(jnp.expand_dims(visible, 1), scores, -jnp.inf))
-        x = self.attention_norm(x + self.mix((weights @ value).swapaxes(1, 2).reshape(x.shape)))
+        attended = attend(query, key, value, visible).swapaxes(1, 2).reshape(x.shape)
+        x = self.attention_norm(x + self.mix(attended))
         return self.output_norm(x + self.contract(gelu(self.expand(x))))
+
+
+def attend(query: Heads, key: Heads, value: Heads, visible: Visible) -> Heads:
+    scores = (query / query.shape[-1] ** 0.5) @ key.mT + jnp.where(visible, 0, -1e9)[:, None]
+    # The softmax's division comes last, where the array is smaller.
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    return (weights @ value) / weights.sum(axis=-1, keepdims=True)
 
 
 def gelu(x: States) -> States:
@@ -149,7 +153,7 @@ class Bert(nnx.Module):
         for depth, layer in enumerate(layers):
             x = _add(x, self.roles, roles) if 0 < depth == self.frozen_layers else x
             is_whole = wanted is None or layer is not layers[-1]
-            x = layer(x, visible) if is_whole else layer.update_half(x, visible, wanted)
+            x = layer(x, visible) if is_whole else layer.update_only(x, visible, wanted)
         return x
 
 

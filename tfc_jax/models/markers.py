@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from tfc_jax.data.packing import PADDING, Rows
+from tfc_jax.data.packing import PADDING, Rows, round_up
 from tfc_jax.data.tokens import (
     BOTH,
     CLOSE_HEAD,
@@ -16,11 +16,11 @@ from tfc_jax.data.tokens import (
     PLAIN,
     TAIL,
 )
-from tfc_jax.models.bert import Bert, States
+from tfc_jax.models.bert import Bert, States, Wanted
 
 COSINE_SCALE = 12.0
 SHORTEST = 4  # tokens in a sentence, so that `start // SHORTEST` tells sentences apart
-MANY_TOKENS = 1024  # in a batch. With fewer, a shorter last layer is not worth compiling.
+MANY_ROWS = 6  # in a batch. With fewer, a shorter last layer is not worth compiling.
 
 # The vector of the sentence that starts at `start` in a row is in the slot `start // SHORTEST`.
 Slots = Float[Array, "rows slots 3*features"]
@@ -35,15 +35,20 @@ class MarkerModel(nnx.Module):
 
     def encode(self, rows: Rows) -> Slots:
         """For each entity its mean state plus its opening marker's, then the first token's."""
-        wanted, fits = _read_tokens(rows) if rows.ids.size >= MANY_TOKENS else (None, False)
-        return _readout(self.embedder(rows, self.skip_top, wanted if fits else None), rows)
+        wanted = _read_tokens(rows) if len(rows.ids) >= MANY_ROWS else None
+        return _readout(self.embedder(rows, self.skip_top, wanted), rows)
+
+
+def _read_tokens(rows: Rows) -> Wanted | None:
+    """Those that `_parts` reads, with others to round their number. None if there are many."""
+    places, most = _read_first(rows)
+    return places[:, : round_up(int(most), 32)] if int(most) <= 64 else None
 
 
 @jax.jit
-def _read_tokens(rows: Rows) -> tuple[Bool[Array, "rows width"], Bool[Array, ""]]:
-    """The tokens that `_parts` reads, and whether they fit in half of each row."""
-    wanted = (rows.roles != PLAIN) | ((rows.position == 0) & (rows.sentence != PADDING))
-    return jnp.asarray(wanted), jnp.asarray(wanted.sum(axis=1).max() <= wanted.shape[1] // 2)
+def _read_first(rows: Rows) -> tuple[Int[Array, "rows width"], Int[Array, ""]]:
+    is_read = (rows.roles != PLAIN) | ((rows.position == 0) & (rows.sentence != PADDING))
+    return jnp.argsort(~is_read, axis=1), jnp.max(is_read.sum(axis=1))
 
 
 def project(words: States, rows: Rows) -> Slots:

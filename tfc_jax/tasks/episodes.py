@@ -21,7 +21,7 @@ from tfc_jax.models.vectors import VectorModel
 from tfc_jax.training.step import Metrics
 
 # Arrays are sized for these shares of episodes, and one that overflows them is drawn again.
-# So training compiles once, with little padding. Any single sentence still fits.
+# So training has one shape, with little padding. Any single sentence still fits.
 ENCODER_COVERAGE = 0.5
 HEAD_COVERAGE = 0.9
 TRIAL_DRAWS = 200

@@ -43,7 +43,7 @@ def train(
     ):
         batch = trainer.batch(done + 1)
         for step in bar:
-            if _is_stale(step - 1, config, checkpoints):
+            if step > trainer.head_delay + 1 and _is_stale(step - 1, config, checkpoints):
                 bar.clear()
                 log.info("Stopping: step %d is still the best.", checkpoints.best_step)
                 return
@@ -62,7 +62,8 @@ def train(
             scalars.log(step, "train", metrics)
 
             score = None
-            if step % config.validate_every == 0 or step == config.steps:
+            is_due = step % config.validate_every == 0 and step > trainer.head_delay
+            if is_due or step == config.steps:
                 score = validate(trainer.model)
                 scalars.log(step, "validation", {"score": score})
                 bar.clear()

@@ -36,7 +36,8 @@ class StagedTrainer(Trainer):
         return batch._replace(items=batch.items._replace(episode=None)) if is_alone else batch
 
     def prepare(self, step: int) -> None:
-        if step != self.head_delay + 1:
+        # A run that is resumed with fewer steps may be past the delay, with no fit yet.
+        if step <= self.head_delay or (step > self.head_delay + 1 and self._is_fitted()):
             return
         model = nnx.clone(self._untrained)  # An extended run may have trained its head before.
         model.embedder = self.model.embedder
@@ -48,3 +49,7 @@ class StagedTrainer(Trainer):
             entities[number] = [states[tokens].mean(axis=0) for tokens in is_inside]
         model.cnn.fit(np.concatenate(entities))
         self.state["params"] = devices.replicate(nnx.as_pure(nnx.state(model, nnx.Param)))
+
+    def _is_fitted(self) -> bool:
+        now = self.state["params"]["cnn"]["conv"]["window"]["kernel"]
+        return not np.array_equal(now, self._untrained.cnn.conv.window.kernel[...])
