@@ -7,7 +7,7 @@ demo: install
 	$(VENV)/bin/tfc --config=configs/demo.py
 
 test: install
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest --numprocesses=2 --dist=loadfile
 
 lint: install
 	$(VENV)/bin/ruff check .

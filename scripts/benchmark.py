@@ -26,7 +26,7 @@ from tokenizers import Tokenizer
 from tokenizers.implementations import BertWordPieceTokenizer
 from tokenizers.processors import BertProcessing
 from torch.nn.functional import cross_entropy
-from torch_tfc import TorchTfc
+from torch_tfc import States, TorchTfc
 from transformers import BertConfig, BertModel
 
 from tfc_jax import devices, pretrained
@@ -123,10 +123,12 @@ def time_training(
     corpus = load_corpus(bundle, config.data.train)
     trainer = make_trainer(bundle, make_task(bundle, corpus, config), config)
 
-    def peer_step(lora_rank: int, tuned: bool) -> Callable[[int], None]:
+    def peer_step(lora_rank: int, tuned: bool, compiled: bool = False) -> Callable[[int], None]:
         peer = TorchTfc(bert, bundle.model, lora_rank).to(DEVICE).train()
         if tuned and bfloat16:
             peer.in_bfloat16()
+        if compiled:  # as CUDA graphs, which need one shape. The packed LSTM cannot be compiled.
+            peer.contextualise = torch.compile(peer.contextualise, mode="reduce-overhead")
         weights = [weight for weight in peer.parameters() if weight.requires_grad]
         optimizer = torch.optim.AdamW(weights, 2e-5, fused=True)
 
@@ -135,10 +137,12 @@ def time_training(
             members, draw = trainer.task.draw(rng)
             sentences = [corpus.sentences[member] for member in members]
             with autocast(tuned and bfloat16):
-                if tuned:
-                    states = peer.encode_sorted(sentences, 8 if DEVICE == "cpu" else len(sentences))
-                else:
+                if compiled or not tuned:
                     states = peer.encode(sentences, TOOLKIT_LENGTH)
+                elif DEVICE == "cpu":
+                    states = peer.encode_sorted(sentences, 8)
+                else:
+                    states = peer.encode(sentences)
                 logits = peer.score(states, draw.support[None], draw.query[None])[0]
             cross_entropy(logits, torch.tensor(draw.labels, device=DEVICE)).backward()
             torch.nn.utils.clip_grad_norm_(weights, config.train.clip_norm)
@@ -148,16 +152,16 @@ def time_training(
         return step
 
     rank = config.model.lora_rank
-    times = in_turns(
-        {
-            "tfc_jax": lambda n: trainer.step(trainer.batch(n)),
-            "PyTorch, tuned": peer_step(rank, True),
-        },
-        steps,
-    )
+    works = {
+        "tfc_jax": lambda n: trainer.step(trainer.batch(n)),
+        "PyTorch, tuned": peer_step(rank, True),
+    }
+    if DEVICE == "cuda":
+        works["PyTorch, compiled"] = peer_step(rank, True, compiled=True)
+    times = in_turns(works, steps)
+    rounds = 1 if DEVICE == "cpu" else steps  # Padded to 128, every step is the same work.
     for name, lora_rank in (("LoRA", rank), ("all weights", 0)):
-        # Padded to a fixed length, every step is the same work.
-        times |= in_turns({f"PyTorch, toolkit, {name}": peer_step(lora_rank, False)}, 1)
+        times |= in_turns({f"PyTorch, toolkit, {name}": peer_step(lora_rank, False)}, rounds)
     return times
 
 
@@ -173,7 +177,7 @@ def time_head_training(
         logits = head.score(states, episode)
         return optax.softmax_cross_entropy_with_integer_labels(logits, episode.labels).mean()
 
-    def backward(states: Sequence[torch.Tensor], draw: Draw, bfloat16: bool) -> None:
+    def backward(states: States, draw: Draw, bfloat16: bool) -> None:
         with autocast(bfloat16):
             logits = peer.score(states, draw.support[None], draw.query[None])[0]
         cross_entropy(logits, torch.tensor(draw.labels, device=DEVICE)).backward()
@@ -185,10 +189,9 @@ def time_head_training(
         item = task.sample(np.random.default_rng(seed), 0)
         members, draw = task.draw(np.random.default_rng(seed))
         joined = jax.random.uniform(jax.random.key(seed), (item.rows.ids.size, filters))
-        states = [
-            torch.rand(length, filters, device=DEVICE, requires_grad=True)
-            for length in corpus.lengths[members]
-        ]
+        lengths = corpus.lengths[members]
+        padded = torch.rand(len(lengths), max(lengths), filters, device=DEVICE, requires_grad=True)
+        states = States(padded, lengths)
         theirs = [
             partial(backward, states, draw, bfloat16)
             for bfloat16 in {False, devices.has_bfloat16()}
@@ -220,7 +223,7 @@ def time_evaluation(
         )
         return scores
 
-    def score(states: Sequence[torch.Tensor], way: tuple[bool, int], count: int | None) -> None:
+    def score(states: States, way: tuple[bool, int], count: int | None) -> None:
         is_narrow, pairs = way
         for draws in episodes:
             support, query, _ = map(np.stack, zip(*draws[:count], strict=True))
@@ -231,7 +234,7 @@ def time_evaluation(
                         states, support[batch], query[batch]
                     ).cpu()
 
-    def encode() -> list[torch.Tensor]:
+    def encode() -> States:
         with autocast(bfloat16):
             return tuned.encode_sorted(corpus.sentences, 16 * scale)
 
@@ -265,7 +268,7 @@ def time_evaluation(
 def report(title: str, times: dict[str, float]) -> None:
     print(f"\n{title:<32}seconds  times ours")
     for name, value in times.items():
-        print(f"{name:<30}{value:9.3f}{value / times['tfc_jax']:12.2f}", flush=True)
+        print(f"{name:<30}{value:9.4f}{value / times['tfc_jax']:12.2f}", flush=True)
     print()
 
 

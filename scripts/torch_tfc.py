@@ -6,11 +6,12 @@ native packed LSTM. It copies a JAX model's weights, so that both give the same 
 
 import copy
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from tfc_jax.data.tokens import Sentence
 from tfc_jax.models.tfc import Tfc
@@ -53,9 +54,15 @@ def add_lora(layers: nn.Module, rank: int) -> None:
                 setattr(parent, name, Lora(child, rank))
 
 
-def _add_roles(layer: nn.Module, inputs: tuple) -> tuple:
-    roles = vars(layer).pop("roles")
-    return inputs[0] + roles, *inputs[1:]
+class States(NamedTuple):
+    padded: Tensor  # [sentences, width, filters]
+    lengths: np.ndarray
+
+    def of(self, numbers: np.ndarray) -> tuple[Tensor, Tensor]:
+        """These sentences' states, padded to their longest, and which of them are real."""
+        lengths, device = self.lengths[numbers], self.padded.device
+        real = torch.tensor(np.arange(lengths.max()) < lengths[..., None], device=device)
+        return self.padded[torch.tensor(numbers, device=device), : lengths.max()], real
 
 
 class TorchTfc(nn.Module):
@@ -65,8 +72,6 @@ class TorchTfc(nn.Module):
         self.bert = copy.deepcopy(bert).requires_grad_(not lora_rank)
         layers, self.frozen_layers = self.bert.encoder.layer, source.embedder.frozen_layers
         del layers[len(source.embedder.layers) :]
-        if self.frozen_layers:
-            layers[self.frozen_layers].register_forward_pre_hook(_add_roles)
         if lora_rank:
             add_lora(layers[self.frozen_layers :], lora_rank)
         cnn, matching, composition = source.cnn, source.matching, source.composition
@@ -102,39 +107,42 @@ class TorchTfc(nn.Module):
                 layer.bfloat16()
         return self
 
-    def encode(self, sentences: Sequence[Sentence], pad_to: int = 0) -> list[Tensor]:
+    def contextualise(self, ids: Tensor, roles: Tensor, real: Tensor) -> Tensor:
+        words, roles = self.bert.embeddings.word_embeddings(ids), self.roles(roles)
+        x = self.bert.embeddings(inputs_embeds=words if self.frozen_layers else words + roles)
+        for depth, layer in enumerate(self.bert.encoder.layer):
+            x = layer(x + roles if 0 < depth == self.frozen_layers else x, real[:, None, None])
+        return x
+
+    def encode(self, sentences: Sequence[Sentence], pad_to: int = 0) -> States:
         """Each sentence's token states, from one batch padded to its longest or to `pad_to`."""
         device = self.conv.weight.device
-        lengths = [len(sentence) for sentence in sentences]
-        width = max(pad_to, *lengths)
-        padded = np.stack([np.pad(s, ((0, width - len(s)), (0, 0))) for s in sentences])
+        lengths = np.array([len(sentence) for sentence in sentences])
+        padded = np.zeros((len(sentences), max(pad_to, *lengths), 4), np.int32)
+        real = np.arange(padded.shape[1]) < lengths[:, None]
+        padded[real] = np.concatenate(sentences)
         ids, roles, *distances = torch.tensor(padded, device=device).unbind(-1)
-        real = (torch.arange(width) < torch.tensor(lengths)[:, None]).to(device)
-        inputs = self.bert.embeddings.word_embeddings(ids)
-        if self.frozen_layers:
-            self.bert.encoder.layer[self.frozen_layers].roles = self.roles(roles)
-        else:
-            inputs = inputs + self.roles(roles)
-        words = self.bert(inputs_embeds=inputs, attention_mask=real).last_hidden_state
+        real = torch.tensor(real, device=device)
+        words = self.contextualise(ids, roles, real)
         to_head, to_tail = (
             d.clamp(-self.max_distance, self.max_distance) + self.max_distance for d in distances
         )
         x = torch.cat([self.dropout(words), self.to_head(to_head), self.to_tail(to_tail)], -1)
-        states = self.conv((x * real[..., None]).mT).mT.relu().float()
-        return [state[:length] for state, length in zip(states, lengths, strict=True)]
+        return States(self.conv((x * real[..., None]).mT).mT.relu().float(), lengths)
 
-    def encode_sorted(self, sentences: Sequence[Sentence], batch_size: int) -> list[Tensor]:
+    def encode_sorted(self, sentences: Sequence[Sentence], batch_size: int) -> States:
         """The same, in batches of similar length."""
-        order = np.argsort([len(sentence) for sentence in sentences])
-        states = []
+        lengths = np.array([len(sentence) for sentence in sentences])
+        order, parts = np.argsort(lengths), []
         for start in range(0, len(order), batch_size):
-            states += self.encode([sentences[n] for n in order[start : start + batch_size]])
-        return [states[place] for place in np.argsort(order)]
+            x = self.encode([sentences[n] for n in order[start : start + batch_size]]).padded
+            parts.append(nn.functional.pad(x, (0, 0, 0, lengths.max() - x.shape[1])))
+        return States(torch.cat(parts)[np.argsort(order)], lengths)
 
-    def score(self, states: Sequence[Tensor], support: np.ndarray, query: np.ndarray) -> Tensor:
+    def score(self, states: States, support: np.ndarray, query: np.ndarray) -> Tensor:
         """Logits [episodes, queries, ways] from [episodes, ways, shots] and [episodes, queries]."""
-        s, s_real = _padded(states, support)  # [E, N, K, T, C]
-        q, q_real = _padded(states, query)  # [E, Q, U, C]
+        s, s_real = states.of(support)  # [E, N, K, T, C]
+        q, q_real = states.of(query)  # [E, Q, U, C]
         scores = torch.einsum("equc,enktc->eqnukt", q, s)
         to_support = (
             scores.masked_fill(~s_real[:, None, :, None], -torch.inf).flatten(-2).softmax(-1)
@@ -169,10 +177,3 @@ class TorchTfc(nn.Module):
         return torch.cat([largest, x.sum(1) / lengths[:, None]], -1).unflatten(
             0, aligned.shape[:-2]
         )
-
-
-def _padded(states: Sequence[Tensor], numbers: np.ndarray) -> tuple[Tensor, Tensor]:
-    chosen = [states[number] for number in numbers.ravel()]
-    x = pad_sequence(chosen, batch_first=True)
-    real = torch.arange(x.shape[1]) < torch.tensor([len(state) for state in chosen])[:, None]
-    return x.unflatten(0, numbers.shape), real.to(x.device).unflatten(0, numbers.shape)

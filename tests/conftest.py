@@ -13,9 +13,10 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compilation_cache(tmp_path_factory):
+def compilation_cache(tmp_path_factory, worker_id):
     """Many tests compile the same step, some of them in other processes."""
-    folder = str(tmp_path_factory.mktemp("xla"))
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base if worker_id == "master" else base.parent) / "xla")  # one for all workers
     jax.config.update("jax_compilation_cache_dir", folder)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
 
