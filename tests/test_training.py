@@ -213,7 +213,7 @@ class Line:
 
 def train_line(task, folder, **settings):
     config = tiny.config("").train
-    config.update({"batch_size": 1, "validate_every": 2} | settings)
+    config.update({"batch_size": 1, "validate_every": 2, "head_delay": 0.0} | settings)
     model = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
     with Checkpoints(folder / "checkpoints") as checkpoints:
         loop.train(
