@@ -8,6 +8,8 @@ import torch
 from onnxruntime.quantization import quantize_dynamic
 from torch_predict import TorchClassifier
 
+from tfc_jax.devices import CPU_FEATURES
+
 
 class _Exported(torch.nn.Module):
     def __init__(self, bert: torch.nn.Module) -> None:
@@ -32,7 +34,9 @@ class OnnxClassifier(TorchClassifier):
                 encoder, sample, path, input_names=names, dynamic_axes=axes, dynamo=False
             )
             if dtype == "int8":
-                quantize_dynamic(path, path, per_channel=True)
+                # Without VNNI its sums overflow at the full range, and most answers are wrong.
+                overflows = not CPU_FEATURES.get("AVX512VNNI")
+                quantize_dynamic(path, path, per_channel=True, reduce_range=overflows)
             self.session = onnxruntime.InferenceSession(path)
 
     def encode(self, inputs: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
