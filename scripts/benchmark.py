@@ -26,7 +26,7 @@ from tokenizers import Tokenizer
 from tokenizers.implementations import BertWordPieceTokenizer
 from tokenizers.processors import BertProcessing
 from torch.nn.functional import cross_entropy
-from torch_tfc import States, TorchTfc
+from torch_tfc import States, TorchTfc, in_bfloat16
 from transformers import BertConfig, BertModel
 
 from tfc_jax import devices, pretrained
@@ -106,7 +106,7 @@ def autocast(bfloat16: bool) -> contextlib.AbstractContextManager:
 
 def tune(peer: TorchTfc, corpus: Corpus) -> tuple[TorchTfc, bool]:
     """The peer in whichever precision is faster here, and whether that is bfloat16."""
-    peers = {False: peer, True: copy.deepcopy(peer).in_bfloat16()}
+    peers = {False: peer, True: in_bfloat16(copy.deepcopy(peer))}
     times = {}
     for bfloat16, candidate in peers.items():
         with torch.inference_mode(), autocast(bfloat16):
@@ -126,7 +126,7 @@ def time_training(
     def peer_step(lora_rank: int, tuned: bool, compiled: bool = False) -> Callable[[int], None]:
         peer = TorchTfc(bert, bundle.model, lora_rank).to(DEVICE).train()
         if tuned and bfloat16:
-            peer.in_bfloat16()
+            in_bfloat16(peer)
         if compiled:  # as CUDA graphs, which need one shape. The packed LSTM cannot be compiled.
             peer.contextualise = torch.compile(peer.contextualise, mode="reduce-overhead")
         weights = [weight for weight in peer.parameters() if weight.requires_grad]

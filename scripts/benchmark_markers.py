@@ -27,7 +27,7 @@ from benchmark import (
     warm_seconds,
 )
 from torch.nn.functional import cross_entropy, normalize
-from torch_tfc import add_lora
+from torch_tfc import add_lora, in_bfloat16
 from transformers import BertModel
 
 from tfc_jax import RelationClassifier, devices
@@ -112,9 +112,8 @@ def time_training(model: str, precision: str) -> dict[str, float]:
     task = make_task(bundle, load_corpus(bundle, config.data.train), config)
     trainer = make_trainer(bundle, task, config)
     bert.requires_grad_(False)
-    for layer in bert.encoder.layer.modules():
-        if isinstance(layer, torch.nn.Linear):
-            layer.to(getattr(torch, precision))
+    if precision == "bfloat16":
+        in_bfloat16(bert)
     add_lora(bert.encoder.layer, config.model.lora_rank)
     weights = [weight for weight in bert.to(DEVICE).parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, 2e-5, fused=True)

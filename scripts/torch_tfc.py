@@ -54,6 +54,14 @@ def add_lora(layers: nn.Module, rank: int) -> None:
                 setattr(parent, name, Lora(child, rank))
 
 
+def in_bfloat16(model: nn.Module) -> nn.Module:
+    """Stores frozen linear layers in bfloat16, which autocast would convert at every use."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear) and not layer.weight.requires_grad:
+            layer.bfloat16()
+    return model
+
+
 class States(NamedTuple):
     padded: Tensor  # [sentences, width, filters]
     lengths: np.ndarray
@@ -99,13 +107,6 @@ class TorchTfc(nn.Module):
         self.gate = linear(tensor(composition.gate.kernel), tensor(composition.gate.bias))
         self.hidden = linear(tensor(source.class_matching.hidden))
         self.output = linear(tensor(source.class_matching.output)[:, None])
-
-    def in_bfloat16(self) -> "TorchTfc":
-        """Stores frozen linear layers in bfloat16, which autocast would convert at every use."""
-        for layer in self.modules():
-            if isinstance(layer, nn.Linear) and not layer.weight.requires_grad:
-                layer.bfloat16()
-        return self
 
     def contextualise(self, ids: Tensor, roles: Tensor, real: Tensor) -> Tensor:
         words, roles = self.bert.embeddings.word_embeddings(ids), self.roles(roles)
