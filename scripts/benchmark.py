@@ -9,12 +9,9 @@ import argparse
 import contextlib
 import copy
 import os
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
-
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leave GPU memory for PyTorch.
 
 import jax
 import numpy as np
@@ -22,6 +19,7 @@ import optax
 import torch
 from flax import nnx
 from ml_collections import ConfigDict
+from timing import DEVICE, in_turns, report, seconds, warm_seconds
 from tokenizers import Tokenizer
 from tokenizers.implementations import BertWordPieceTokenizer
 from tokenizers.processors import BertProcessing
@@ -45,27 +43,6 @@ from tfc_jax.tasks.episodes import TfcTask
 
 TOOLKIT_LENGTH = 128
 HEAD_STEPS = 20
-DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
-
-
-def seconds(work: Callable[[], object]) -> float:
-    time.sleep(0.02)  # Both libraries' threads spin for a while after their work.
-    start = time.perf_counter()
-    jax.block_until_ready(work())
-    if DEVICE == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter() - start
-
-
-def warm_seconds(work: Callable[[], object]) -> float:
-    seconds(work)
-    return seconds(work)
-
-
-def in_turns(works: dict[str, Callable[[int], object]], rounds: int) -> dict[str, float]:
-    """Each one's median seconds after a warm-up. Taking turns evens out a machine's drift."""
-    times = [[seconds(partial(work, n)) for work in works.values()] for n in range(rounds + 1)]
-    return dict(zip(works, np.median(times[1:], axis=0), strict=True))
 
 
 def build(config: ConfigDict, precision: str, random_weights: bool) -> tuple[Bundle, BertModel]:
@@ -177,27 +154,26 @@ def time_head_training(
         logits = head.score(states, episode)
         return optax.softmax_cross_entropy_with_integer_labels(logits, episode.labels).mean()
 
-    def backward(states: States, draw: Draw, bfloat16: bool) -> None:
+    def inputs(seed: int) -> tuple[tuple[jax.Array, Episode], tuple[States, Draw]]:
+        item = task.sample(np.random.default_rng(seed), 0)
+        members, draw = task.draw(np.random.default_rng(seed))
+        joined = jax.random.uniform(jax.random.key(seed), (item.rows.ids.size, filters))
+        lengths = corpus.lengths[members]
+        padded = torch.rand(len(lengths), max(lengths), filters, device=DEVICE, requires_grad=True)
+        return (joined, item.episode), (States(padded, lengths), draw)
+
+    def backward(bfloat16: bool, number: int) -> None:
+        states, draw = for_peer[number]
         with autocast(bfloat16):
             logits = peer.score(states, draw.support[None], draw.query[None])[0]
         cross_entropy(logits, torch.tensor(draw.labels, device=DEVICE)).backward()
 
     head, ours = nnx.clone(bundle.model), jax.jit(gradients)
     del head.embedder, head.cnn
-    times = []
-    for seed in range(HEAD_STEPS + 1):
-        item = task.sample(np.random.default_rng(seed), 0)
-        members, draw = task.draw(np.random.default_rng(seed))
-        joined = jax.random.uniform(jax.random.key(seed), (item.rows.ids.size, filters))
-        lengths = corpus.lengths[members]
-        padded = torch.rand(len(lengths), max(lengths), filters, device=DEVICE, requires_grad=True)
-        states = States(padded, lengths)
-        theirs = [
-            partial(backward, states, draw, bfloat16)
-            for bfloat16 in {False, devices.has_bfloat16()}
-        ]
-        times.append(list(map(seconds, [partial(ours, head, joined, item.episode), *theirs])))
-    own, *others = np.median(times[1:], axis=0)
+    for_us, for_peer = zip(*map(inputs, range(HEAD_STEPS + 1)), strict=True)
+    works = {"tfc_jax": lambda number: ours(head, *for_us[number])}
+    works |= {f"bfloat16: {b}": partial(backward, b) for b in {False, devices.has_bfloat16()}}
+    own, *others = in_turns(works, HEAD_STEPS).values()
     return {"tfc_jax": own, "PyTorch, tuned": min(others)}
 
 
@@ -263,13 +239,6 @@ def time_evaluation(
             "PyTorch, toolkit": sum(len(d) * warm_seconds(partial(afresh, d[0])) for d in episodes),
         }
     return whole, heads
-
-
-def report(title: str, times: dict[str, float]) -> None:
-    print(f"\n{title:<32}seconds  times ours")
-    for name, value in times.items():
-        print(f"{name:<30}{value:9.4f}{value / times['tfc_jax']:12.2f}", flush=True)
-    print()
 
 
 def main() -> None:

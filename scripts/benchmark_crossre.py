@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
-from benchmark import DEVICE, seconds, warm_seconds
+from timing import DEVICE, report, seconds, warm_seconds
 from transformers import AutoTokenizer, BertModel
 
 from tfc_jax import RelationClassifier, devices
@@ -74,9 +74,8 @@ def main() -> None:
 
     ours = warm_seconds(partial(RelationClassifier(bundle).predict, queries))
     authors.predict(queries[:4])
-    report(
-        "Prediction", len(queries) / ours, len(queries) / seconds(lambda: authors.predict(queries))
-    )
+    theirs = seconds(lambda: authors.predict(queries))
+    report(f"Predicting {len(queries)} pairs", {"tfc_jax": ours, "CrossRE's procedure": theirs})
 
     task = DomainExperiment(bundle, config).task
     trainer, steps = make_trainer(bundle, task, config), range(1, 5 * options.steps + 2)
@@ -85,13 +84,8 @@ def main() -> None:
     batches = [random.Random(n).sample(train, BATCH) for n in range(options.steps)]
     theirs = sum(seconds(partial(authors.step, batch)) for batch in batches)
     pairs = len(ours) * len(train) / task.items_per_pass * config.train.batch_size
-    report("Training", pairs / sum(ours), BATCH * len(batches) / theirs)
-
-
-def report(title: str, ours: float, theirs: float) -> None:
-    print(
-        f"{title}: {ours:.1f} pairs/s against {theirs:.1f}, {ours / theirs:.2f} times", flush=True
-    )
+    each = {"tfc_jax": sum(ours) / pairs, "CrossRE's procedure": theirs / (BATCH * len(batches))}
+    report("Training, per pair", each)
 
 
 if __name__ == "__main__":

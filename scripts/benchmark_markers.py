@@ -16,16 +16,8 @@ from statistics import median
 
 import numpy as np
 import torch
-from benchmark import (
-    DEVICE,
-    TOOLKIT_LENGTH,
-    autocast,
-    build,
-    in_turns,
-    report,
-    seconds,
-    warm_seconds,
-)
+from benchmark import TOOLKIT_LENGTH, autocast, build
+from timing import DEVICE, in_turns, report, seconds, warm_seconds
 from torch.nn.functional import cross_entropy, normalize
 from torch_tfc import add_lora, in_bfloat16
 from transformers import BertModel

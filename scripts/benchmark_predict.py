@@ -21,8 +21,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from benchmark import seconds
 from onnx_predict import OnnxClassifier
+from timing import in_turns, report, seconds
 from torch_predict import TorchClassifier
 from transformers import BertConfig, BertModel
 
@@ -48,10 +48,6 @@ ROUNDS = 3
 OTHER = [Example("Ada left Accra.", (0, 3), (9, 14), "left")]
 
 
-def report(title: str, ours: float, theirs: float) -> None:
-    print(f"{title:<46}{ours:9.4f}{theirs:9.4f}{theirs / ours:8.2f}", flush=True)
-
-
 def write(path: Path, examples: Sequence[Example]) -> Path:
     lines = (json.dumps({"text": e.tagged(), "label": e.label}) + "\n" for e in examples)
     path.write_text("".join(lines))
@@ -68,18 +64,19 @@ def time_commands(model: str, dtype: str, examples: Path, queries: Path) -> None
     command = [*TFC, queries, f"--examples={examples}", f"--model={model}"]
     ours = partial(run, command, JAX_COMPILATION_CACHE_DIR=cache)
     theirs = partial(run, [*PEER, model, examples, queries, dtype], HF_HUB_OFFLINE="1")
-    times = np.array([[seconds(ours), seconds(theirs)] for _ in range(1 + ROUNDS)])
-    peer = np.median(times[1:, 1])
-    report("Command, 10 sentences, first ever run", times[0, 0], peer)
-    report("Command, 10 sentences", np.median(times[1:, 0]), peer)
+    first = seconds(ours)
+    theirs()
+    times = in_turns({"tfc_jax": lambda _: ours(), "PyTorch": lambda _: theirs()}, ROUNDS, 0)
+    report("Command, 10 sentences, first ever run", times | {"tfc_jax": first})
+    report("Command, 10 sentences", times)
 
 
 def race(
     title: str, ours: Callable, theirs: Callable, reset: Callable, rounds: int = ROUNDS
 ) -> None:
-    """They take turns. A median leaves out the first round, which may compile."""
-    times = [(seconds(ours), reset(), seconds(theirs))[::2] for _ in range(rounds)]
-    report(title, *np.median(times, axis=0))
+    """A median leaves out the first round, which may compile."""
+    works = {"tfc_jax": lambda _: ours(), "PyTorch": lambda _: theirs()}
+    report(title, in_turns(works, rounds, 0, reset))
 
 
 def time_calls(
@@ -93,7 +90,10 @@ def time_calls(
             predict([query])
         return median(seconds(partial(predict, [query])) for query in queries[:40])
 
-    report("One sentence, warm", alone(ours.predict), alone(theirs.predict_proba))
+    report(
+        "One sentence, warm",
+        {"tfc_jax": alone(ours.predict), "PyTorch": alone(theirs.predict_proba)},
+    )
     for title, some in inputs.items():
         race(title, partial(ours.predict, some), partial(theirs.predict_proba, some), forget)
     for marked in CROWDED:
@@ -122,21 +122,21 @@ def time_fit(ours: RelationClassifier, theirs: TorchClassifier, data: Sequence[E
 def time_runtimes(classifiers: dict[str, Any], queries: Sequence[Example]) -> None:
     """Ours is the first. All have the same classes, in the same order."""
     classes = np.array(next(iter(classifiers.values())).classes_)
-    times, answers = {name: [] for name in classifiers}, {}
-    for _ in range(ROUNDS):
-        for name, classifier in classifiers.items():
+    answers, labels = {}, [query.label for query in queries]
+
+    def work(name: str, _: int) -> None:
+        answers[name] = classes[classifiers[name].predict_proba(queries).argmax(axis=1)]
+
+    def forget() -> None:
+        for classifier in classifiers.values():
             classifier.predict_proba(OTHER)
 
-            def work(name: str = name, classifier: Any = classifier) -> None:
-                answers[name] = classes[classifier.predict_proba(queries).argmax(axis=1)]
-
-            times[name].append(seconds(work))
-    print(f"\n{f'{len(queries)} sentences':<24}seconds  times ours  accuracy  same answer")
-    for name, own in times.items():
-        ratio = median(own) / median(times["tfc_jax"])
-        right = np.mean(answers[name] == [query.label for query in queries])
-        same = np.mean(answers[name] == answers["tfc_jax"])
-        print(f"{name:<22}{median(own):9.3f}{ratio:12.2f}{right:10.1%}{same:13.1%}", flush=True)
+    times = in_turns({name: partial(work, name) for name in classifiers}, ROUNDS, 0, forget)
+    notes = {
+        name: f"  {np.mean(own == labels):.1%} right, {np.mean(own == answers['tfc_jax']):.1%} as ours"
+        for name, own in answers.items()
+    }
+    report(f"{len(queries)} sentences", times, notes)
 
 
 def peak_memory(small: Bundle, examples: Path, queries: Sequence[Example]) -> None:
@@ -202,7 +202,6 @@ def main() -> None:
             raise SystemExit("The two models are not the same.")
         rounded = RelationClassifier.load(options.model, precision="int8").fit(examples)
         time_runtimes({"tfc_jax": ours, "tfc_jax, int8": rounded} | peers, queries)
-        print(f"\n{'Seconds':<46}{'tfc_jax':>9}{'PyTorch':>9}{'ratio':>8}")
         time_commands(options.model, dtype, examples_file, queries_file)
     longest = sorted(load_examples(options.long), key=lambda example: len(example.text))[-100:]
     time_calls(ours, theirs, {"50 sentences": queries[:50], "100 long sentences": longest})

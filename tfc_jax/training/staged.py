@@ -26,7 +26,7 @@ class StagedTrainer(Trainer):
         self, model: Tfc, task: Task, config: ConfigDict, seed: int, sentences: Sequence[Sentence]
     ) -> None:
         super().__init__(model, task, config, seed)
-        self._untrained = nnx.clone(model)
+        self._untrained, self._is_ready = nnx.clone(model), False
         chosen = np.random.default_rng(seed).permutation(len(sentences))[:SENTENCES]
         self._sentences = [sentences[number] for number in chosen]
 
@@ -36,8 +36,11 @@ class StagedTrainer(Trainer):
         return batch._replace(items=batch.items._replace(episode=None)) if is_alone else batch
 
     def prepare(self, step: int) -> None:
+        if step <= self.head_delay or self._is_ready:
+            return
+        self._is_ready = True
         # A run that is resumed with fewer steps may be past the delay, with no fit yet.
-        if step <= self.head_delay or (step > self.head_delay + 1 and self._is_fitted()):
+        if step > self.head_delay + 1 and self._is_fitted():
             return
         model = nnx.clone(self._untrained)  # An extended run may have trained its head before.
         model.embedder = self.model.embedder
