@@ -132,8 +132,9 @@ def time_runtimes(classifiers: dict[str, Any], queries: Sequence[Example]) -> No
             classifier.predict_proba(OTHER)
 
     times = in_turns({name: partial(work, name) for name in classifiers}, ROUNDS, 0, forget)
+    ours = answers["tfc_jax"]
     notes = {
-        name: f"  {np.mean(own == labels):.1%} right, {np.mean(own == answers['tfc_jax']):.1%} as ours"
+        name: f"  {np.mean(own == labels):.1%} right, {np.mean(own == ours):.1%} as ours"
         for name, own in answers.items()
     }
     report(f"{len(queries)} sentences", times, notes)
