@@ -32,13 +32,14 @@ def get_config(variant: str = "base") -> ConfigDict:
     config.model.head = ConfigDict(
         {"domain": "marker", "types": "fine", "spelled": True, "pooled": True}
     )
-    config.model.head.update(one_pass=False, context=6)
+    config.model.head.update(one_pass=False, context=3)
     config.train.update(pairs=16, all_labels=True, balance=1.0, hide=0.1)
     config.train.update(steps=100_000, max_passes=2, save_every=100, validate_every=1000)
     config.train.update(min_steps=100, embedder_rate=7e-4, head_rate=1e-3)
     config.validation = ConfigDict({"metric": "macro_f1", "pairs": 500})
     if variant == "base":
         config.init_from = "base"
+        config.model.skip_top = 3
     elif variant == "one_pass":
         config.init_from = "base"
         config.model.head.update(one_pass=True, context=0)
