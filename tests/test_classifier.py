@@ -109,8 +109,34 @@ def test_a_saved_classifier_keeps_its_examples_and_numeric_labels(small, tmp_pat
     with pytest.raises(UserError, match="upgrade"):
         RelationClassifier.load(tmp_path)
     path.unlink()
-    with pytest.raises(UserError, match=r"already holds a model\.safetensors"):
+    with pytest.raises(UserError, match=r"already holds 'model\.safetensors'"):
         small.save(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("file", "target", "message"),
+    [
+        ("model/model.json", ".", "already holds 'model'"),
+        ("checkpoints/1/state", ".", "already holds 'checkpoints'"),
+        ("classifier.json", ".", "not written by tfc"),
+        ("notes.txt", "notes.txt", "is a file"),
+    ],
+)
+def test_save_hides_and_replaces_nothing_else(fitted, tmp_path, file, target, message):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_text("{}")
+    with pytest.raises(UserError, match=message):
+        fitted.save(tmp_path / target)
+    assert [p.read_text() for p in tmp_path.rglob("*") if p.is_file()] == ["{}"]
+
+
+@pytest.mark.parametrize("name", ["no_relation", "No Relation", "NA"])
+def test_a_files_names_for_no_relation_mean_the_same_in_python(small, name):
+    labels = [example.label for example in EXAMPLES]
+    expected = small.fit(EXAMPLES + STRANGERS[:2], [*labels, None, None]).predict_proba(QUERIES)
+    small.fit(EXAMPLES + STRANGERS[:2], [*labels, name, name])
+    assert small.classes_ == RELATIONS
+    close(small.predict_proba(QUERIES), expected)
 
 
 def test_nearest_examples(fitted):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.tiny import ROOT
 from tfc_jax.config import default_workdir, load_config
+from tfc_jax.errors import UserError
 from tfc_jax.main import main, parse
 
 
@@ -24,6 +25,11 @@ def test_variants_and_overrides():
         1.0,
         ((3, 2),),
     )
+
+
+def test_a_mistyped_variant_is_named_as_typed():
+    with pytest.raises(UserError, match=r"^crossre:basline: .*\): the variant must be one of base"):
+        load_config("crossre:basline", {})
 
 
 def test_a_shipped_config_is_the_same_by_name_and_by_path():

@@ -69,6 +69,12 @@ def test_interval_counts_episodes_not_queries():
     assert (result.value, result.ci95, result.count) == (50, 9.85, 700)
 
 
+@pytest.mark.parametrize(("count", "half"), [(2, 100), (10, 30), (1000, 0.3)])
+def test_a_perfect_score_is_not_certain(count, half):
+    result = share("split", "setting", "accuracy", np.ones((count, 1), bool))
+    assert (result.value, result.ci95) == (100, half)
+
+
 def test_holding_out_keeps_every_example_on_one_side():
     train, held = CORPUS.hold_out()
     assert sorted(held.labels) == [*"aabbccdd"]

@@ -61,6 +61,7 @@ def test_accents_match_in_either_form():
         (fields("<e1>Al</e1> <e2>Bo</e2>", "Bo", "Al"), "tags or offsets mark 'Al'"),
         (fields("Al met Bo", "Al", "Bo") | {"tail_start": 3, "tail_end": 6}, "mark 'met'"),
         ("Al met Bo", "<e1> is missing"),
+        ({"text": "Al met Bo", "who": "Al", "whom": "Bo"}, "among the fields text, who, whom"),
         ("<e1>Al</e1> met <e2>Bo", "<e2> is not closed"),
         ("<e1>Al<e1> met <e2>Bo</e2>", "<e1> occurs twice"),
         ("Al</e1> met <e2>Bo</e2>", "has no <e1> before it"),

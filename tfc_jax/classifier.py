@@ -72,8 +72,7 @@ class RelationClassifier:
             raise UserError(f"load({folder!r}) means the bundled model; save to ./{folder}")
         path = Path(folder).expanduser()
         files = self.bundle.files()
-        if not (path / _FILE).exists() and (taken := [n for n in files if (path / n).exists()]):
-            raise UserError(f"{path} already holds a {taken[0]}; choose another folder")
+        _check_free(path, files)
         record: dict[str, Any] = {"examples": [], "relations": []}
         if support := self._fitted:
             pairs = zip(support.examples, support.labels, strict=True)
@@ -222,6 +221,16 @@ class RelationClassifier:
             if (same := found.get((first, second, label))) is None or score > same.score:
                 found[first, second, label] = Relation(head, tail, label, score)
         return sorted(found.values(), key=lambda r: (_offsets(r.head), _offsets(r.tail)))
+
+
+def _check_free(folder: Path, names: Iterable[str]) -> None:
+    if folder.is_file():
+        raise UserError(f"{folder} is a file, and a classifier is saved as a folder")
+    if (folder / _FILE).exists():
+        storage.read_record(folder / _FILE)  # It refuses another program's file of that name.
+    # `load` would take a classifier in a run's folder for the run's model.
+    elif taken := [n for n in (*names, "model", "checkpoints") if (folder / n).exists()]:
+        raise UserError(f"{folder} already holds {taken[0]!r}; choose another folder")
 
 
 def _offsets(entity: Entity) -> tuple[int, int]:

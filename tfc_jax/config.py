@@ -33,7 +33,8 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
         config = get_config(variant) if variant else get_config()
         missing = _keys(template(config.get("model", {}).get("kind"))) - _keys(config)
     except Exception as error:  # The file is the user's own code.
-        raise UserError(f"{path}: could not get a config from get_config(): {error!r}") from None
+        cause = error if isinstance(error, ValueError) else repr(error)
+        raise UserError(f"{name}: could not get a config from get_config(): {cause}") from None
     if missing:
         raise UserError(f"{path}: the config lacks {', '.join(sorted(missing))}")
     for key, text in overrides.items():

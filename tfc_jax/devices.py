@@ -30,6 +30,7 @@ PRECISIONS = (*TRAINING_PRECISIONS, "int8")
 NVIDIA_DRIVER = Path("/dev/nvidiactl")
 MOST_BATCHES_AT_ONCE = 4
 MALLOC_OPTIONS = {-1: 2**31 - 1, -4: 0, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX
+MOST_CORES_FOR_ONE_ARENA = 4
 
 
 def connect_hosts() -> None:
@@ -73,9 +74,10 @@ def cache_compilations() -> None:
 def keep_freed_memory() -> None:
     """Stops glibc returning a step's scratch memory to the system, only to fault it in again.
 
-    It affects the whole process, so only commands call it, before JAX starts its threads.
+    It affects the whole process, so only commands call it, before JAX starts its threads. They
+    then share one arena, and many of them would queue for its lock.
     """
-    if platform.libc_ver()[0] == "glibc":
+    if platform.libc_ver()[0] == "glibc" and _cores() <= MOST_CORES_FOR_ONE_ARENA:
         for option, value in MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)
 
@@ -183,5 +185,8 @@ def _batches_at_once() -> int:
     """A CPU's cores share batches better than they share one batch's many small operations."""
     if jax.default_backend() != "cpu" or jax.device_count() > 1:
         return 1  # Several devices must all run the same programs in the same order.
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return min(cores or 1, MOST_BATCHES_AT_ONCE)
+    return min(_cores(), MOST_BATCHES_AT_ONCE)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from tfc_jax.data.example import Example, Label
-from tfc_jax.data.records import Spellings, is_blank, standardised, to_example
+from tfc_jax.data.records import Spellings, is_blank, means_no_relation, standardised, to_example
 from tfc_jax.data.relations import Description
 from tfc_jax.errors import UserError, at
 
@@ -53,7 +53,7 @@ def _label(label: Any) -> Label | None:
         raise UserError("the label is blank; for a pair with no relation, use None")
     if not isinstance(label, str | int | float | None):
         raise UserError(f"a label must be a string, a number or None, not {label!r:.60}")
-    return label
+    return None if means_no_relation(label) else label
 
 
 def as_relations(labels: list[Label | None], descriptions: Any) -> dict[Label, Description]:

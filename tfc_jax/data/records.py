@@ -95,6 +95,11 @@ def _from_text(fields: Fields) -> Example:
     check_text(text)
     entities = {role: _entity(fields, role) for role in ("head", "tail")}
     missing = [role for role, entity in entities.items() if entity is None]
+    if len(missing) == 2 and len(fields) > 2 and not TAG.search(text):
+        raise UserError(
+            f"there is no <e1> tag, and no head or tail among the fields {', '.join(fields):.200}; "
+            "write <e1>head</e1> and <e2>tail</e2>, or give the fields head and tail"
+        )
     if not TAG.search(text) and len(missing) < 2:
         if missing:
             raise UserError(f"the {missing[0]} is missing or blank")
@@ -189,4 +194,8 @@ def to_label(record: Fields) -> str | None:
     if not isinstance(label, str | int | float):
         raise UserError(f"the label must be one name or number, not {label!r:.60}")
     label = " ".join(str(whole_if_possible(label)).split())
-    return None if key(label) in _NO_RELATION_KEYS else label
+    return None if means_no_relation(label) else label
+
+
+def means_no_relation(label: object) -> bool:
+    return key(str(label)) in _NO_RELATION_KEYS

@@ -49,6 +49,8 @@ def calibration_error(
 def per_cent(
     split: str, setting: str, metric: str, value: float, ci95: float, count: int
 ) -> Result:
+    # A few cases that all agree show no spread. The rule of three bounds what they may hide.
+    ci95 = max(ci95, 3 / max(count, 3))
     value, ci95 = (round(100 * float(x), 2) for x in (value, ci95))
     return Result(split, setting, metric, value, ci95, int(count))
 
