@@ -114,12 +114,10 @@ def time_training(
             members, draw = trainer.task.draw(rng)
             sentences = [corpus.sentences[member] for member in members]
             with autocast(tuned and bfloat16):
-                if compiled or not tuned:
-                    states = peer.encode(sentences, TOOLKIT_LENGTH)
-                elif DEVICE == "cpu":
+                if tuned and DEVICE == "cpu":
                     states = peer.encode_sorted(sentences, 8)
-                else:
-                    states = peer.encode(sentences)
+                else:  # On a GPU, a new shape costs more than padding does.
+                    states = peer.encode(sentences, TOOLKIT_LENGTH)
                 logits = peer.score(states, draw.support[None], draw.query[None])[0]
             cross_entropy(logits, torch.tensor(draw.labels, device=DEVICE)).backward()
             torch.nn.utils.clip_grad_norm_(weights, config.train.clip_norm)

@@ -73,11 +73,12 @@ def crossre_rows() -> Iterator[Row]:
 
 
 def recipe_rows() -> Iterator[Row]:
+    dev_only = {"data.test": "None"}
     for config, encoder in (("crossre", "BERT-base"), ("crossre:small", "MiniLM")):
-        dev_only = {"data.test": "None"}
         yield Row(f"ours, {encoder}", config, seeds(3, dev_only))
         yield Row(f"no types, {encoder}", config, [dev_only | {"model.head.types": "none"}])
-    yield Row("one pass, BERT-base", "crossre:one_pass", [{"data.test": "None"}])
+    yield Row("all pairs, MiniLM", "crossre:small", [dev_only | {"model.no_relation": "True"}])
+    yield Row("one pass, BERT-base", "crossre:one_pass", [dev_only])
 
 
 def plugin_rows() -> Iterator[Row]:
@@ -111,7 +112,12 @@ TABLES = {
         list(crossre_rows()), [(f"crossre_{s}", "average", "macro_f1") for s in ("dev", "test")]
     ),
     "recipe": Table(
-        list(recipe_rows()), [("crossre_dev", "average", m) for m in ("macro_f1", "micro_f1")]
+        list(recipe_rows()),
+        [
+            (split, "average", metric)
+            for split in ("crossre_dev", "crossre_dev (all pairs)")
+            for metric in ("macro_f1", "micro_f1")
+        ],
     ),
     "ablation": Table(
         [Row(m, f"fewrel:{m}", seeds(3, SMALL_TFC)) for m in ("none", "concat", *MODES[1:])],

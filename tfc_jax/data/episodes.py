@@ -126,12 +126,12 @@ class EpisodeLayout:
             sizes = [_lengths(groups, lengths) for groups in side]
             width = enough([size.max() for size in sizes])
             group_length = enough([size.sum(axis=1).max() for size in sizes])
+            flat = [size.ravel() for size in sizes]
             if coarse:
-                width = power_of_two(max(width, 64))
-                rows = max(len(pack(size.ravel(), width)) for size in sizes)
+                rows, width = smallest_shape(flat, power_of_two(width), coverage=1.0, widths=1)
                 shape = SideShape(power_of_two(rows), width, power_of_two(max(group_length, 64)))
             else:
-                rows, width = smallest_shape([size.ravel() for size in sizes], width, coverage)
+                rows, width = smallest_shape(flat, width, coverage, widths=6 if coverage < 1 else 1)
                 shape = SideShape(rows, width, round_up(group_length))
             self._shapes.append(shape)
 

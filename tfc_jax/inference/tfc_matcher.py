@@ -16,6 +16,7 @@ from tfc_jax.models.tfc import Tfc
 from tfc_jax.progress import progress
 
 TIGHT_COVERAGE = 0.85
+DRAWS_FOR_TIGHT_LAYOUT = 200
 PAIRS_FOR_TWO_LAYOUTS = 1000  # Less work does not repay a second compilation.
 
 
@@ -57,8 +58,10 @@ def _layouts(
 ) -> Iterator[tuple[EpisodeLayout, dict[int, Draw]]]:
     """Each layout with its draws, by number. One sized for the longest is largely padding."""
     rest = dict(enumerate(draws))
-    if not coarse and len(draws) * draws[0].pairs >= PAIRS_FOR_TWO_LAYOUTS:
-        tight = EpisodeLayout(draws, lengths, TIGHT_COVERAGE)
+    is_large = len(draws) * draws[0].pairs >= PAIRS_FOR_TWO_LAYOUTS
+    # An accelerator works through padding sooner than the host can find a tighter layout.
+    if is_large and not coarse and jax.default_backend() == "cpu":
+        tight = EpisodeLayout(draws[:DRAWS_FOR_TIGHT_LAYOUT], lengths, TIGHT_COVERAGE)
         yield tight, {n: rest.pop(n) for n, draw in enumerate(draws) if tight.fits(draw, lengths)}
     if rest:
         yield EpisodeLayout(list(rest.values()), lengths, coarse=coarse), rest
