@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 
 .PHONY: demo test lint wheel install adapter-base adapter-small
@@ -26,7 +26,7 @@ adapter-base adapter-small: adapter-%: install
 
 install: $(VENV)/installed
 
-$(VENV)/installed: requirements.txt pyproject.toml
+$(VENV)/installed: requirements.txt pyproject.toml .python-version
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet uv
 	$(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python -r requirements.txt -e .

@@ -6,7 +6,7 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
-uv venv --quiet --python "${PYTHON:-python3}" "$folder/venv"
+uv venv --quiet --python "${PYTHON:-$(cat "$root/.python-version")}" "$folder/venv"
 uv pip install --quiet --python "$folder/venv/bin/python" --constraint "$root/requirements.txt" "$1"
 cd "$folder"
 sed -n '/^```python$/,/^```$/{/```/!p}' "$root/README.md" | venv/bin/python - | grep 'founder of'

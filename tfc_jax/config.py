@@ -154,7 +154,7 @@ def _override(config: ConfigDict, key: str, text: str) -> None:
     text = text.capitalize() if kind is bool else text
     try:
         parent[field] = text if kind is str and text != "None" else ast.literal_eval(text)
-    except (SyntaxError, TypeError, ValueError):
+    except SyntaxError, TypeError, ValueError:
         raise UserError(
             f"--config.{key}={text}: expected a value of type {kind.__name__}"
         ) from None

@@ -4,13 +4,12 @@ import ctypes
 import logging
 import os
 import platform
-import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,8 +21,6 @@ from tfc_jax.data.packing import round_up
 from tfc_jax.errors import UserError
 
 log = logging.getLogger(__name__)
-
-Tree = TypeVar("Tree")
 
 TRAINING_PRECISIONS = ("auto", "float32", "bfloat16")
 PRECISIONS = (*TRAINING_PRECISIONS, "int8")
@@ -77,7 +74,8 @@ def keep_freed_memory() -> None:
     It affects the whole process, so only commands call it, before JAX starts its threads. They
     then share one arena, and many of them would queue for its lock.
     """
-    if platform.libc_ver()[0] == "glibc" and _cores() <= MOST_CORES_FOR_ONE_ARENA:
+    cores = os.process_cpu_count() or 1
+    if platform.libc_ver()[0] == "glibc" and cores <= MOST_CORES_FOR_ONE_ARENA:
         for option, value in MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)
 
@@ -95,8 +93,6 @@ def choose_precision(precision: str) -> str:
         raise UserError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
     if precision == "auto":
         return "bfloat16" if has_bfloat16() else "float32"
-    if precision == "int8" and jax.default_backend() == "cpu" and jax.__version_info__ < (0, 12):
-        log.warning("On a CPU, int8 is slower than the default before jax 0.12.")
     return precision
 
 
@@ -128,7 +124,7 @@ def replicated() -> NamedSharding:
     return NamedSharding(mesh(), PartitionSpec())
 
 
-def replicate(tree: Tree) -> Tree:
+def replicate[Tree](tree: Tree) -> Tree:
     """Puts a copy on every device. Each host must pass the same values."""
     sharding = replicated()
     return jax.tree.map(
@@ -136,7 +132,7 @@ def replicate(tree: Tree) -> Tree:
     )
 
 
-def shard(tree: Tree, axis: int = 0) -> Tree:
+def shard[Tree](tree: Tree, axis: int = 0) -> Tree:
     """Splits an axis over the devices. Each host must pass the same, whole values."""
     sharding = NamedSharding(mesh(), PartitionSpec(*[None] * axis, "batch"))
     return jax.tree.map(lambda x: _place(x, sharding), tree)
@@ -148,7 +144,7 @@ def _place(x: Any, sharding: NamedSharding) -> jax.Array:
     return jax.make_array_from_callback(np.shape(x), sharding, np.asarray(x).__getitem__)
 
 
-def stack(items: Sequence[Tree], size: int) -> Tree:
+def stack[Tree](items: Sequence[Tree], size: int) -> Tree:
     """Stacks trees along a new first axis, repeating the last one up to `size`."""
     return jax.tree.map(
         lambda *leaves: np.stack(leaves), *items, *[items[-1]] * (size - len(items))
@@ -160,7 +156,7 @@ def batch_scale() -> int:
     return 1 if jax.default_backend() == "cpu" else 32
 
 
-def map_batches(
+def map_batches[Tree](
     function: Callable[[Tree], jax.Array], items: Sequence[Tree], per_device: int, sizes: int = 1
 ) -> Iterator[np.ndarray]:
     """Calls `function` on sharded batches of at most `sizes` sizes, and yields by item."""
@@ -185,8 +181,4 @@ def _batches_at_once() -> int:
     """A CPU's cores share batches better than they share one batch's many small operations."""
     if jax.default_backend() != "cpu" or jax.device_count() > 1:
         return 1  # Several devices must all run the same programs in the same order.
-    return min(_cores(), MOST_BATCHES_AT_ONCE)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(os.process_cpu_count() or 1, MOST_BATCHES_AT_ONCE)

@@ -24,6 +24,7 @@ def parse(arguments: Sequence[str]) -> Arguments:
         prog="tfc",
         description="Relation classification with few labels. With no command, it trains.",
         allow_abbrev=False,
+        suggest_on_error=True,
     )
     commands = parser.add_subparsers(dest="command", required=True)
     train = commands.add_parser(

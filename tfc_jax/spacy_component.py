@@ -21,25 +21,12 @@ def _relations(doc: Doc) -> list[Relation]:
     return [Relation(Entity(*head), Entity(*tail), *rest) for head, tail, *rest in found]
 
 
-@Language.factory(
-    "tfc_relations",
-    default_config={"model": "base", "threshold": None},
-    requires=["doc.ents"],
-    assigns=["doc._.relations"],
-)
-def make_component(
-    nlp: Language, name: str, model: str, threshold: float | None
-) -> "RelationComponent":
-    Doc.set_extension("relations", getter=_relations, force=True)
-    return RelationComponent(model, threshold)
-
-
 class RelationComponent:
     def __init__(self, model: str, threshold: float | None) -> None:
         self._model, self.threshold = model, threshold
 
     @cached_property
-    def classifier(self) -> "tfc_jax.RelationClassifier":
+    def classifier(self) -> tfc_jax.RelationClassifier:
         """Loaded on first use, as a saved pipeline brings its own."""
         return tfc_jax.RelationClassifier.load(self._model)
 
@@ -89,3 +76,16 @@ class RelationComponent:
 
 def _moved(entity: Entity, by: int) -> Entity:
     return entity._replace(start=entity.start + by, end=entity.end + by)
+
+
+@Language.factory(
+    "tfc_relations",
+    default_config={"model": "base", "threshold": None},
+    requires=["doc.ents"],
+    assigns=["doc._.relations"],
+)
+def make_component(
+    nlp: Language, name: str, model: str, threshold: float | None
+) -> RelationComponent:
+    Doc.set_extension("relations", getter=_relations, force=True)
+    return RelationComponent(model, threshold)

@@ -62,7 +62,7 @@ def read_record(path: Path) -> dict[str, Any]:
         version = int(record.pop("format"))
     except FileNotFoundError:
         raise UserError(f"{path.parent} has no {path.name}") from None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         raise UserError(f"{path} is damaged, or was not written by tfc") from None
     if version > FORMAT:
         raise UserError(

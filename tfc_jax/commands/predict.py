@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +87,7 @@ def predict(
         def labelled() -> Iterator[Fields]:
             records = _read(path, name)
             with progress(None, "Predicting", total=total, unit="record", leave=False) as bar:
-                while chunk := list(islice(records, CHUNK)):
+                for chunk in batched(records, CHUNK, strict=False):
                     queries = [example for *_, example in chunk]
                     answers = classifier.answers(queries, abstain=abstain, threshold=threshold)
                     near = classifier.nearest(queries, nearest) if nearest else [[]] * len(chunk)

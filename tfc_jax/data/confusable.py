@@ -15,7 +15,7 @@ class ConfusableSampler:
     def __init__(self, corpus: Corpus, setting: Setting) -> None:
         self._sampler = corpus.sampler(setting)
         words = [
-            np.concatenate([corpus.sentences[n][:, 0] for n in members])
+            np.concatenate([corpus.sentences[n][:, 0] for n in members.tolist()])
             for members in self._sampler.classes
         ]
         size = 1 + max(map(max, words))

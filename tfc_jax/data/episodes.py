@@ -44,7 +44,7 @@ class Draw(NamedTuple):
         """Of a query and a support sentence."""
         return self.support.size * len(self.query)
 
-    def renumbered(self) -> tuple[Int[np.ndarray, " members"], "Draw"]:
+    def renumbered(self) -> tuple[Int[np.ndarray, " members"], Draw]:
         """The sentences that the draw uses, and the draw as places in that list."""
         members = np.union1d(self.support[self.support != PADDING], self.query)
         support = np.where(self.support == PADDING, PADDING, members.searchsorted(self.support))

@@ -115,7 +115,7 @@ def _semeval(lines: Iterator[str]) -> Records:
 def _json(start: str, lines: Iterator[str]) -> Records:
     try:
         one_per_line = not start or not isinstance(json.loads(start), list)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         one_per_line = start.startswith("{") and start.endswith("}")
     if not one_per_line:
         yield from _json_records("", _loads("".join(lines)))

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -13,7 +13,6 @@ PADDING = -1
 
 Lengths = Int[np.ndarray, " sentences"]
 Grid = Int[np.ndarray, "rows width"]
-Packed = TypeVar("Packed")
 
 
 class Rows(NamedTuple):
@@ -97,7 +96,7 @@ def pack_rows(sentences: Sequence[Sentence], width: int, min_rows: int = 0) -> t
     return fill_rows(sentences, rows, (max(len(rows), min_rows), width), Rows)
 
 
-def fill_rows(
+def fill_rows[Packed](
     sentences: Sequence[Int[np.ndarray, "length columns"]],
     rows: Sequence[Sequence[int]],
     shape: tuple[int, int],

@@ -115,7 +115,7 @@ class PassageTokenizer:
         kept = np.flatnonzero(distance <= reach)
         if len(kept) > self._budget:
             kept = kept[nearest_tokens(distance[kept], self._budget, example)]
-        return text.ids[kept], [tuple(kept.searchsorted(span).tolist()) for span in spans]
+        return text.ids[kept], [(start, end) for start, end in kept.searchsorted(spans).tolist()]
 
     def _markers(self, example: Example, head: Span, tail: Span, domain: int) -> Tokens:
         entities = (OPEN_HEAD, example.head_type, head), (OPEN_TAIL, example.tail_type, tail)

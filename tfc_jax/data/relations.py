@@ -47,7 +47,7 @@ class Description:
     def has_text(self) -> bool:
         return bool(self.name or self.description)
 
-    def updated(self, newer: "Description") -> Self:
+    def updated(self, newer: Description) -> Self:
         """With whatever the newer description states."""
         return replace(self, **{name: value for name, value in vars(newer).items() if value})
 

@@ -48,7 +48,7 @@ def _vector(cells: list[str], size: int) -> Float[np.ndarray, " features"]:
     try:
         vector = np.array(cells[-size:], np.float32)
     except ValueError:
-        vector = np.array(np.nan)
+        vector = np.full(1, np.nan, np.float32)
     # A word may have spaces in it, but a number at its end is one number too many.
     is_long = len(cells) > size + 1 and re.fullmatch(r"-?\d+(\.\d+)?", cells[-size - 1])
     if is_long or not (0 < size < len(cells) and np.isfinite(vector).all()):

@@ -25,7 +25,7 @@ class SupportSet:
         examples: Sequence[Example],
         labels: Sequence[Label | None],
         relations: Mapping[Label, Description],
-        earlier: "SupportSet | None" = None,
+        earlier: SupportSet | None = None,
     ) -> None:
         """Sentences that the `earlier` support set has encoded are not encoded again."""
         self._bundle, self._matcher = bundle, matcher
@@ -70,7 +70,7 @@ class SupportSet:
             allowed[~allowed.any(axis=1)] = True
         possible = np.flatnonzero(allowed.any(axis=1))
         for start in range(0, len(possible), CHUNK):
-            chunk = possible[start : start + CHUNK]
+            chunk = possible[start : start + CHUNK].tolist()
             scores = self._score(self._encode(self._bundle.tokenize([queries[n] for n in chunk])))
             mask = np.full(scores.logits.shape, any(rates))  # for the negatives' classes
             mask[:, :ways] = allowed[chunk]

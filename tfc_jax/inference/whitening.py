@@ -23,7 +23,7 @@ def fit_whitening(
     if len(sentences) < SENTENCES:
         return {}
     chosen = np.random.default_rng(0).choice(len(sentences), SENTENCES, replace=False)
-    vectors = vectors_of([sentences[number] for number in chosen], "Whitening")
+    vectors = vectors_of([sentences[number] for number in chosen.tolist()], "Whitening")
     mean = vectors.mean(axis=0)
     _, spread, directions = np.linalg.svd(vectors - mean, full_matrices=False)
     floor = FLOOR * np.square(spread).sum() / len(mean)

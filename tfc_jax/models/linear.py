@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +9,6 @@ import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
-
-Model = TypeVar("Model", bound=nnx.Module)
 
 
 class Frozen(nnx.Variable):
@@ -133,7 +130,7 @@ def _fold(kernel: Array, down: Array, up: Array) -> Array:
     return (kernel + down @ up).astype(kernel.dtype)
 
 
-def folded(model: Model) -> Model:
+def folded[Model: nnx.Module](model: Model) -> Model:
     """A copy of the model for inference, with every LoRA update folded in."""
     model = nnx.clone(model)
     for _, module in list(nnx.iter_modules(model)):

@@ -67,7 +67,7 @@ class LocalMatching(nnx.Module):
         # Three products, as joining their inputs first is slower on a CPU.
         compared = aligned, jnp.abs(aligned - own), aligned * own
         kernels = jnp.split(self.matched.kernel[...], 3)
-        matched = sum(map(partial(matmul, dtype=self.dtype), compared, kernels))
+        matched = sum(map(partial(matmul, dtype=self.dtype), compared, kernels, strict=True))
         x = jax.nn.relu(self.own(own) + self.matched.bias[...] + matched)  # type: ignore[index]
         x = self.dropout(x, deterministic=key is None, rngs=key).swapaxes(0, 1)
 

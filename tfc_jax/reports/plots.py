@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -16,7 +16,6 @@ from matplotlib.lines import Line2D
 
 from tfc_jax import storage
 
-Panel = TypeVar("Panel")
 Curves = Mapping[str, Mapping[int, float]]  # each scalar by step
 
 SHAPES = "os^DvP*Xph"
@@ -45,7 +44,7 @@ def _figure(path: Path, panels: int, size: tuple[float, float]) -> Iterator[list
         figure.savefig(partial, format="png", dpi=110)
 
 
-def draw(
+def draw[Panel](
     path: Path, title: str, panels: Mapping[str, Panel], paint: Callable[[Axes, Panel], None]
 ) -> None:
     with _figure(path, len(panels), (6.4, 5.6)) as axes:

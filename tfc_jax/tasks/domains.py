@@ -46,7 +46,7 @@ class DomainTask:
             lengths = np.array([len(passage.tokens) for passage in tokenize(train.examples)])
         # Hiding names shortens a pair, which in one pass makes room for another.
         longest = tokenize.width if config.model.head.one_pass else lengths.max()
-        rows, self._width = smallest_shape([lengths], longest, coverage=1, widths=3)
+        rows, self._width = smallest_shape([lengths], int(longest), coverage=1, widths=3)
         self._rows = min(rows, max(1, round(config.train.pairs * rows / len(train.examples))))
         self.items_per_pass = -(-rows // self._rows)
         self._pairs = len(train.examples) / self.items_per_pass

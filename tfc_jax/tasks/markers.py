@@ -56,10 +56,11 @@ class MarkerTask:
             description = relation.description if rng.random() < 0.5 or not relation.name else ""
             members.append(self._tokenize.describe(relation.name, description))
         opposes = []
+        negative: Sentence | None
         for place, number in enumerate(support.T.ravel()[: self._negatives]):
             way = place % self._ways
             if self._unrelated and rng.random() < 0.5:
-                negative, way = self._train.sentences[rng.choice(self._unrelated)], NONE
+                negative, way = self._train.sentences[int(rng.choice(self._unrelated))], NONE
             elif (negative := self._negative(number, about[way].symmetric, rng)) is None:
                 negative, way = self._tokenize.describe(""), _UNUSED
             members.append(negative)

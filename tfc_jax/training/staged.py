@@ -28,7 +28,7 @@ class StagedTrainer(Trainer):
         super().__init__(model, task, config, seed)
         self._untrained, self._is_ready = nnx.clone(model), False
         chosen = np.random.default_rng(seed).permutation(len(sentences))[:SENTENCES]
-        self._sentences = [sentences[number] for number in chosen]
+        self._sentences = [sentences[number] for number in chosen.tolist()]
 
     def batch(self, step: int) -> Batch:
         batch = super().batch(step)
