@@ -235,6 +235,29 @@ def test_a_pass_takes_each_pair_once_and_its_loss_is_the_balanced_cross_entropy(
     close(np.mean(losses), -(targets * np.log(shares)).sum(axis=1).mean())
 
 
+@pytest.mark.parametrize(("balance", "best_odds"), [(0, 8), (1, 2)])
+def test_a_pass_draws_few_of_the_unrelated_pairs(encoder_folder, balance, best_odds):
+    inventory = INVENTORY._replace(labels=["a", None])
+    config = tiny.domain_config(str(encoder_folder))
+    config.train.update(hide=0.0, balance=float(balance))
+    bundle = build(config, inventory=inventory)
+    pairs = [replace(p, label=None if n % 9 else "a") for n, p in enumerate(random_pairs(90)[:90])]
+    task = DomainTask(PairSet("", pairs), tokenizer_of(bundle), inventory, config)
+    size = task.items_per_pass
+    passes = [[task.sample(None, n + done * size) for n in range(size)] for done in range(2)]
+    for items in passes:
+        assert sum(item.targets.sum(axis=(0, 1)) for item in items).tolist() == [10, 20]
+    assert len({str(sorted(np.concatenate([i.rows.ids for i in p]).flat)) for p in passes}) == 2
+
+    def loss(odds):
+        def model(rows):
+            return np.log([1, odds])
+
+        return sum(task.loss(model, item, None)["loss"] for item in passes[0])
+
+    assert min(range(1, 10), key=loss) == best_odds
+
+
 def test_a_run_is_scored_again_by_eval(domain_run, capsys):
     rows = json.loads((domain_run / "results.json").read_text())
     assert [(r["setting"], r["metric"]) for r in rows[:2]] == [

@@ -18,6 +18,9 @@ from tfc_jax.models.domains import DomainModel
 from tfc_jax.models.markers import SHORTEST
 from tfc_jax.training.step import Metrics
 
+# Where nearly every pair of a batch has no relation, the encoder learns to ignore its input.
+UNRELATED_PER_RELATED = 2
+
 
 class Pairs(NamedTuple):
     rows: PassageRows
@@ -25,7 +28,10 @@ class Pairs(NamedTuple):
 
 
 class DomainTask:
-    """Each pass packs all the pairs into rows, and an item is the next few of those rows."""
+    """Each pass packs the pairs into rows, and an item is the next few of those rows.
+
+    A pass has every pair with a relation, and a fresh draw of the others.
+    """
 
     def __init__(
         self, train: PairSet, tokenize: PassageTokenizer, inventory: Inventory, config: ConfigDict
@@ -42,15 +48,28 @@ class DomainTask:
         related = np.array([label is not None for label in inventory.labels])
         self._offsets = config.train.balance * np.log(counts / counts[related].mean()) * related
 
+        self._is_related = np.array([bool(example.labels) for example in train.examples])
+        unrelated = (~self._is_related).sum()
+        self._unrelated = min(unrelated, UNRELATED_PER_RELATED * self._is_related.sum())
+        if unrelated:  # Unless balanced, logits say how common no relation is in all the data.
+            self._offsets[-1] = (1 - config.train.balance) * np.log(self._unrelated / unrelated)
+
         with at(train.name):
-            lengths = np.array([len(passage.tokens) for passage in tokenize(train.examples)])
+            longest = max(len(passage.tokens) for passage in tokenize(train.examples))
+        typical = [train.examples[n] for n in self._draw(np.random.default_rng(self._seed))]
+        lengths = np.array([len(passage.tokens) for passage in tokenize(typical)])
         # Hiding names shortens a pair, which in one pass makes room for another.
-        longest = tokenize.width if config.model.head.one_pass else lengths.max()
-        rows, self._width = smallest_shape([lengths], int(longest), coverage=1, widths=3)
-        self._rows = min(rows, max(1, round(config.train.pairs * rows / len(train.examples))))
+        longest = tokenize.width if config.model.head.one_pass else longest
+        rows, self._width = smallest_shape([lengths], longest, coverage=1, widths=3)
+        self._rows = min(rows, max(1, round(config.train.pairs * rows / len(typical))))
         self.items_per_pass = -(-rows // self._rows)
-        self._pairs = len(train.examples) / self.items_per_pass
+        self._pairs = len(typical) / self.items_per_pass
         self._pass = lru_cache(2)(self._shuffled_rows)
+
+    def _draw(self, rng: np.random.Generator) -> list[int]:
+        """The numbers of a pass's examples."""
+        unrelated = rng.choice(np.flatnonzero(~self._is_related), self._unrelated, replace=False)
+        return np.union1d(np.flatnonzero(self._is_related), unrelated).tolist()
 
     def _pack(self, passages: list[Passage]) -> list[list[Passage]]:
         rows = pack(np.array([len(passage.tokens) for passage in passages]), self._width)
@@ -60,7 +79,12 @@ class DomainTask:
         rng = np.random.default_rng([self._seed, number])
         texts = sorted({example.text for example in self._examples})
         hidden = dict(zip(texts, rng.random((len(texts), 2)) < self._hide, strict=True))
-        passages = self._tokenize([_without(e, *hidden[e.text]) for e in self._examples])
+        drawn = self._draw(rng)
+        examples = [self._examples[number] for number in drawn]
+        passages = [
+            passage._replace(examples=[drawn[n] for n in passage.examples])
+            for passage in self._tokenize([_without(e, *hidden[e.text]) for e in examples])
+        ]
         rows = self._pack([passages[n] for n in rng.permutation(len(passages))])
         return [rows[n] for n in rng.permutation(len(rows))]
 
