@@ -47,7 +47,6 @@ def get_config(variant: str = "base") -> ConfigDict:
     elif variant == "small":
         config.init_from = "small"
         config.model.skip_top = 0
-        config.train.embedder_rate = 2e-3
     elif variant in SETUPS:
         _as_in_the_paper(config, *SETUPS[variant])
     else:
