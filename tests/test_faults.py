@@ -1,5 +1,6 @@
 """Each fault ends in the right result or in one clear message, with nothing lost."""
 
+import gc
 import random
 import resource
 import socket
@@ -36,6 +37,7 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
     assert tiny.scalars(folder) == tiny.scalars(tmp_path)
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.usefixtures("capsys")  # The limit would hit the files that capture output, too.
 def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -49,6 +51,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path):
     try:
         with pytest.raises((UserError, OSError), match="too large"):
             train_line(Filling(SCORES), tmp_path / "full")
+        gc.collect()  # A file that was left open would now add a message of its own.
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert tiny.saved_steps(tmp_path / "full") == [2, 3]

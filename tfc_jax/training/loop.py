@@ -36,8 +36,8 @@ def train(
         log.info("Resuming after step %d of %d.", done, config.steps)
 
     steps = range(done + 1, config.steps + 1)
+    scalars = Scalars(logs, done + 1)
     with (
-        Scalars(logs, done + 1) as scalars,
         progress(steps, "Training", total=config.steps, initial=done, unit="step") as bar,
         _deferred_interrupts() as interrupted,
     ):

@@ -4,10 +4,10 @@ import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.record_writer import masked_crc32c
 from tensorboardX.summary import scalar
 
 from tfc_jax import devices
@@ -28,28 +28,25 @@ def read_scalars(folder: Path) -> dict[str, dict[int, float]]:
 
 
 class Scalars:
-    """The first host writes each value at once. SummaryWriter's queue would lose some in a kill."""
+    """The first host writes each value at once.
+
+    tensorboardX's writers would lose queued values in a kill, and cannot close on a full disk.
+    """
 
     def __init__(self, folder: Path, first_step: int) -> None:
-        self._file = None
-        if devices.is_lead():
-            folder.mkdir(exist_ok=True)
-            self._file = EventsWriter(str(folder / "events"), f".{first_step}")
+        self._path = folder / f"events.out.tfevents.{time.time_ns()}"
+        self._write(file_version="brain.Event:2")
         # This hides what an interrupted run logged after its last checkpoint.
         self._write(step=first_step, session_log=SessionLog(status=SessionLog.START))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._file:
-            self._file.close()
 
     def log(self, step: int, group: str, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self._write(step=step, summary=scalar(f"{group}/{name}", value))
 
     def _write(self, **fields: Any) -> None:
-        if self._file:
-            self._file.write_event(Event(wall_time=time.time(), **fields))
-            self._file.flush()
+        if devices.is_lead():
+            event = Event(wall_time=time.time(), **fields).SerializeToString()
+            self._path.parent.mkdir(exist_ok=True)
+            with self._path.open("ab") as file:
+                for part in (struct.pack("<Q", len(event)), event):
+                    file.write(part + struct.pack("<I", masked_crc32c(part)))
