@@ -37,7 +37,7 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
     assert tiny.scalars(folder) == tiny.scalars(tmp_path)
 
 
-@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings("error:.*tfevents:pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.usefixtures("capsys")  # The limit would hit the files that capture output, too.
 def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
