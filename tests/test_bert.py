@@ -71,6 +71,7 @@ def test_folding_keeps_the_trained_adapters_and_the_original():
     fast, slow = encode(folded(bert), recorded), encode(bert, recorded)
     assert np.abs(slow - recorded["states"]).max() > 0.1
     np.testing.assert_allclose(fast, slow, atol=2e-5)
+    np.testing.assert_array_equal(encode(folded(folded(bert)), recorded), fast)
 
 
 def test_lora_trains_only_adapters_and_rank_zero_trains_everything():

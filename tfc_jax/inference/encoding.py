@@ -12,7 +12,7 @@ from tfc_jax.data.tokens import Sentence
 from tfc_jax.progress import progress
 
 ROW_WIDTH = 128
-ROWS_PER_DEVICE = 8
+ROWS_PER_DEVICE = 7  # With 8, strides of a power of two would collide in a CPU's cache.
 
 
 def encode_rows(

@@ -39,7 +39,8 @@ class TfcMatcher(EpisodeMatcher):
             states = np.pad(
                 states, ((0, power_of_two(max(len(states), 4096)) - len(states)), (0, 0))
             )
-        run = partial(_each, method, self._model, devices.replicate(states))
+        each = jax.jit(_each, static_argnames="method", compiler_options=devices.float32_options())
+        run = partial(each, method, self._model, devices.replicate(states))
         outputs: dict[int, np.ndarray] = {}
         title = "" if coarse else "Scoring"
         with progress(None, title, total=len(draws), unit="episode", leave=False) as bar:
@@ -67,7 +68,6 @@ def _layouts(
         yield EpisodeLayout(list(rest.values()), lengths, coarse=coarse), rest
 
 
-@jax.jit(static_argnames="method")
 def _each(
     method: str, model: Tfc, states: Float[Array, "tokens filters"], episodes: Episode
 ) -> Float[Array, "episodes queries outputs"]:

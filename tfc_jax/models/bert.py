@@ -1,7 +1,7 @@
 """BERT and RoBERTa over packed rows, built from weights under their Hugging Face names."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from tfc_jax import devices
 from tfc_jax.data.packing import Rows
 from tfc_jax.data.tokens import NUM_ROLES
 from tfc_jax.models.linear import PretrainedLinear, pretrained_weight, zeros
@@ -50,12 +51,12 @@ class BertLayer(nnx.Module):
         self.contract = linear(f"{prefix}.output.dense")
         self.output_norm = norm(f"{prefix}.output.LayerNorm")
 
-    @jax.jit  # One compilation serves every layer, which makes the first answer quick.
-    def __call__(self, x: States, visible: Visible) -> States:
-        return self._update(x, x, visible)
+    def __call__(self, x: States, visible: Visible, wanted: Wanted | None = None) -> States:
+        return _compiled_layer(self.query.dtype)(self, x, visible, wanted)
 
-    @jax.jit
-    def update_only(self, x: States, visible: Visible, wanted: Wanted) -> States:
+    def _run(self, x: States, visible: Visible, wanted: Wanted | None) -> States:
+        if wanted is None:
+            return self._update(x, x, visible)
         places = jnp.arange(len(x))[:, None], wanted
         return x.at[places].set(self._update(x[places], x, jnp.asarray(visible)[places]))
 
@@ -67,6 +68,13 @@ class BertLayer(nnx.Module):
         attended = attend(query, key, value, visible).swapaxes(1, 2).reshape(x.shape)
         x = self.attention_norm(x + self.mix(attended))
         return self.output_norm(x + self.contract(gelu(self.expand(x))))
+
+
+@cache
+def _compiled_layer(dtype: np.dtype) -> Callable[..., States]:
+    """One compilation serves every layer, which makes the first answer quick."""
+    options = devices.float32_options() if dtype == np.float32 else {}
+    return jax.jit(BertLayer._run, compiler_options=options)
 
 
 def attend(query: Heads, key: Heads, value: Heads, visible: Visible) -> Heads:
@@ -152,8 +160,7 @@ class Bert(nnx.Module):
         layers = list(self.layers)[: len(self.layers) - skip_top]
         for depth, layer in enumerate(layers):
             x = _add(x, self.roles, roles) if 0 < depth == self.frozen_layers else x
-            is_whole = wanted is None or layer is not layers[-1]
-            x = layer(x, visible) if is_whole else layer.update_only(x, visible, wanted)
+            x = layer(x, visible, wanted if layer is layers[-1] else None)
         return x
 
 

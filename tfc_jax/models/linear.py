@@ -85,7 +85,7 @@ class PretrainedLinear(nnx.Module):
         outputs, inputs = weight.shape
         self.folds_to_int8 = jnp.dtype(dtype) == jnp.int8
         self.dtype = jnp.dtype(jnp.float32 if self.folds_to_int8 else dtype)
-        self.adapted = lora_rank > 0
+        self.adapted, self.kernel_leads = lora_rank > 0, False
         self.bias = pretrained_weight(bias, trains)
         self.kernel = (
             pretrained_weight(weight.T, trains)
@@ -102,13 +102,15 @@ class PretrainedLinear(nnx.Module):
             whole, steps = _in_int8(x, axis=-1)
             y = jnp.dot(whole, self.kernel[...], preferred_element_type=jnp.int32)
             return y * steps * self.steps[...] + self.bias[...]
+        if self.kernel_leads:
+            return jnp.moveaxis(jnp.inner(self.kernel[...], x), 0, -1) + self.bias[...]
         y = matmul(x, self.kernel[...], self.dtype) + self.bias[...]
         if self.adapted:
             y += matmul(matmul(x, self.down[...], self.dtype), self.up[...], self.dtype)
         return y
 
     def fold(self) -> None:
-        """Adds the update to the kernel, which saves two products at inference."""
+        """Readies it for inference. Adding the update to the kernel saves two products."""
         if self.adapted:
             self.kernel = Frozen(_fold(self.kernel.get_value(), self.down[...], self.up[...]))
             self.adapted = False
@@ -116,6 +118,9 @@ class PretrainedLinear(nnx.Module):
         if self.folds_to_int8:
             self.kernel, self.steps = map(Frozen, _in_int8(self.kernel.get_value(), axis=0))
             self.dtype, self.folds_to_int8 = jnp.dtype(jnp.int8), False
+        elif self.dtype == jnp.float32 and not self.kernel_leads:
+            # A CPU repacks the right operand at each call, which takes as long as a short sentence.
+            self.kernel, self.kernel_leads = Frozen(self.kernel.get_value().T), True
 
 
 @jax.jit(static_argnames="axis")

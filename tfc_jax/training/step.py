@@ -76,7 +76,11 @@ class Trainer:
             {"params": params, "optimizer": self._optimizer.init(params)}
         )
         self.frozen = devices.replicate(nnx.state(model, nnx.Not(nnx.Param)))
-        self._compiled_step = jax.jit(self._step, out_shardings=devices.replicated())
+        self._compiled_step = jax.jit(
+            self._step,
+            out_shardings=devices.replicated(),
+            compiler_options=devices.float32_options(),
+        )
 
     @property
     def model(self) -> Any:
