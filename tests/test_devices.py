@@ -7,7 +7,6 @@ import socket
 import pytest
 
 from tests import tiny
-from tfc_jax import devices
 from tfc_jax.main import main
 
 
@@ -88,18 +87,3 @@ def test_checkpoints_move_between_device_counts(four_devices, two_hosts, config_
     main([*extend, f"--workdir={two_to_one}"])
     assert list(tiny.scalars(two_to_one)) == list(range(1, 9))
     same_losses(tiny.scalars(four_to_two), two_to_one)
-
-
-@pytest.mark.parametrize(
-    ("features", "options", "is_chosen"),
-    [
-        ({"AVX2": True}, devices.EIGEN_PRODUCTS, True),
-        ({"AVX2": True, "AVX512F": True}, devices.EIGEN_PRODUCTS, False),
-        ({"ASIMD": True}, devices.EIGEN_PRODUCTS, False),
-        ({"AVX2": True}, {"xla_option_that_is_gone": "1"}, False),
-    ],
-)
-def test_eigen_is_chosen_for_avx2_where_xla_offers_it(monkeypatch, features, options, is_chosen):
-    monkeypatch.setattr(devices, "CPU_FEATURES", features)
-    monkeypatch.setattr(devices, "EIGEN_PRODUCTS", options)
-    assert devices.float32_options.__wrapped__() == (options if is_chosen else {})

@@ -18,6 +18,13 @@ LINE = """
 import sys, pathlib, tests.test_training as t
 t.train_line(t.Line([1.0] * 100), pathlib.Path(sys.argv[1]), steps=40, validate_every=40)
 """
+FULL = """
+import sys, pathlib, resource, tests.test_training as t, tfc_jax.main, tfc_jax.training.scalars
+tfc_jax.training.scalars.Scalars._write = lambda *_, **__: None
+tfc_jax.main.run = lambda *_: t.train_line(t.Line([1.0] * 100), pathlib.Path(sys.argv[1]))
+resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
+tfc_jax.main.main(["--config=demo"])
+"""
 
 
 def test_kills_at_random_moments_change_nothing(tmp_path):
@@ -60,18 +67,13 @@ def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path):
     assert tiny.scalars(tmp_path / "full") == tiny.scalars(tmp_path / "unbroken")
 
 
-@pytest.mark.usefixtures("capsys")
-def test_a_checkpoint_that_cannot_be_written_is_one_message(tmp_path, monkeypatch):
-    """The storage layer's errors are not OSErrors."""
-    monkeypatch.setattr("tfc_jax.training.scalars.Scalars._write", lambda *_, **__: None)
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+def test_a_checkpoint_that_cannot_be_written_is_one_message(tmp_path):
+    """The storage layer's errors are not OSErrors, and its other writes fail later."""
     train_line(Line(SCORES), tmp_path, steps=2)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
-    try:
-        with pytest.raises(UserError, match="step 3 could not be saved"):
-            train_line(Line(SCORES), tmp_path)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    process = tiny.start("-c", FULL, tmp_path, JAX_ENABLE_COMPILATION_CACHE=False)
+    log = process.communicate()[1]
+    assert (process.returncode, "Traceback" in log) == (1, False)
+    assert "step 3 could not be saved" in log.splitlines()[-1]
     assert tiny.saved_steps(tmp_path) == [2]
 
 

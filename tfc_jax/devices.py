@@ -1,11 +1,9 @@
 """The devices: which there are, their precision, and how arrays are spread over them."""
 
-import contextlib
 import ctypes
 import logging
 import os
 import platform
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -14,7 +12,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import platformdirs
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from numpy._core._multiarray_umath import __cpu_features__ as CPU_FEATURES
 
@@ -29,7 +26,6 @@ NVIDIA_DRIVER = Path("/dev/nvidiactl")
 MOST_BATCHES_AT_ONCE = 4
 MALLOC_OPTIONS = {-1: 2**31 - 1, -4: 0, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX
 MOST_CORES_FOR_ONE_ARENA = 4
-EIGEN_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 
 def connect_hosts() -> None:
@@ -58,26 +54,6 @@ def connect_hosts() -> None:
 def is_lead() -> bool:
     """Whether this is the host that writes files and results."""
     return jax.process_index() == 0
-
-
-def cache_compilations() -> None:
-    """Keeps compiled programs on disk, so that a command's second run starts quickly."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        # Compiled code suits one kind of CPU, and a home folder may be shared by several.
-        cpu = zlib.crc32(repr(CPU_FEATURES).encode())
-        folder = platformdirs.user_cache_path("tfc_jax") / f"compiled-{cpu:08x}"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
-@cache
-def float32_options() -> dict[str, str]:
-    """For `jax.jit`. With AVX2 alone, Eigen multiplies float32 faster than XLA's default does."""
-    if CPU_FEATURES.get("AVX2") and not CPU_FEATURES.get("AVX512F"):
-        with contextlib.suppress(jax.errors.JaxRuntimeError):  # A later XLA may drop the option.
-            jax.jit(lambda: 0, compiler_options=EIGEN_PRODUCTS).lower().compile()
-            return EIGEN_PRODUCTS
-    return {}
 
 
 def keep_freed_memory() -> None:

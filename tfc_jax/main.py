@@ -108,11 +108,11 @@ def parse(arguments: Sequence[str]) -> Arguments:
 
 def run(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     # Each command imports only what it needs, so that it starts quickly.
-    from tfc_jax import devices
+    from tfc_jax import compilation, devices
 
     devices.connect_hosts()
     devices.keep_freed_memory()
-    devices.cache_compilations()
+    compilation.cache_on_disk()
     if options.command == "predict":
         from tfc_jax.commands.predict import predict
 
@@ -186,8 +186,15 @@ def command_line() -> Iterator[None]:
         sys.exit("tfc: interrupted")
 
 
+def _ignore_late_writes() -> None:
+    """When a checkpoint fails, each of Orbax's pending writes would print a traceback."""
+    show = sys.unraisablehook
+    sys.unraisablehook = lambda e: None if str(e.exc_value) == "Event loop is closed" else show(e)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up, too
+    _ignore_late_writes()
     with command_line():
         run(*parse(sys.argv[1:] if arguments is None else arguments))
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from tfc_jax import devices
+from tfc_jax.compilation import float32_options
 from tfc_jax.data.episodes import Draw, Episode, EpisodeLayout
 from tfc_jax.data.packing import Lengths, Spans, power_of_two
 from tfc_jax.inference.episode_matcher import EpisodeMatcher
@@ -39,7 +40,7 @@ class TfcMatcher(EpisodeMatcher):
             states = np.pad(
                 states, ((0, power_of_two(max(len(states), 4096)) - len(states)), (0, 0))
             )
-        each = jax.jit(_each, static_argnames="method", compiler_options=devices.float32_options())
+        each = jax.jit(_each, static_argnames="method", compiler_options=float32_options())
         run = partial(each, method, self._model, devices.replicate(states))
         outputs: dict[int, np.ndarray] = {}
         title = "" if coarse else "Scoring"

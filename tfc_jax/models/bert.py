@@ -10,7 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from tfc_jax import devices
+from tfc_jax.compilation import float32_options
 from tfc_jax.data.packing import Rows
 from tfc_jax.data.tokens import NUM_ROLES
 from tfc_jax.models.linear import PretrainedLinear, pretrained_weight, zeros
@@ -73,7 +73,7 @@ class BertLayer(nnx.Module):
 @cache
 def _compiled_layer(dtype: np.dtype) -> Callable[..., States]:
     """One compilation serves every layer, which makes the first answer quick."""
-    options = devices.float32_options() if dtype == np.float32 else {}
+    options = float32_options() if dtype == np.float32 else {}
     return jax.jit(BertLayer._run, compiler_options=options)
 
 

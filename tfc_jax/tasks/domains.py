@@ -55,9 +55,11 @@ class DomainTask:
             self._offsets[-1] = (1 - config.train.balance) * np.log(self._unrelated / unrelated)
 
         with at(train.name):
-            longest = max(len(passage.tokens) for passage in tokenize(train.examples))
+            passages = tokenize(train.examples)
+        longest = max(len(passage.tokens) for passage in passages)
         typical = [train.examples[n] for n in self._draw(np.random.default_rng(self._seed))]
-        lengths = np.array([len(passage.tokens) for passage in tokenize(typical)])
+        passages = passages if len(typical) == len(train.examples) else tokenize(typical)
+        lengths = np.array([len(passage.tokens) for passage in passages])
         # Hiding names shortens a pair, which in one pass makes room for another.
         longest = tokenize.width if config.model.head.one_pass else longest
         rows, self._width = smallest_shape([lengths], longest, coverage=1, widths=3)

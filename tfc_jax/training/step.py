@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from ml_collections import ConfigDict
 
 from tfc_jax import devices
+from tfc_jax.compilation import float32_options
 from tfc_jax.data.packing import round_up
 
 Metrics = dict[str, Float[Array, ""]]
@@ -79,7 +80,7 @@ class Trainer:
         self._compiled_step = jax.jit(
             self._step,
             out_shardings=devices.replicated(),
-            compiler_options=devices.float32_options(),
+            compiler_options=float32_options(),
         )
 
     @property
