@@ -29,6 +29,7 @@ from transformers import BertConfig, BertModel
 
 from tfc_jax import devices, pretrained
 from tfc_jax.bundle import Bundle
+from tfc_jax.compilation import float32_options
 from tfc_jax.configs import fewrel
 from tfc_jax.data.corpus import Corpus
 from tfc_jax.data.episodes import Draw, Episode
@@ -166,7 +167,7 @@ def time_head_training(
             logits = peer.score(states, draw.support[None], draw.query[None])[0]
         cross_entropy(logits, torch.tensor(draw.labels, device=DEVICE)).backward()
 
-    head, ours = nnx.clone(bundle.model), jax.jit(gradients)
+    head, ours = nnx.clone(bundle.model), jax.jit(gradients, compiler_options=float32_options())
     del head.embedder, head.cnn
     for_us, for_peer = zip(*map(inputs, range(HEAD_STEPS + 1)), strict=True)
     works = {"tfc_jax": lambda number: ours(head, *for_us[number])}
