@@ -74,6 +74,33 @@ def test_folding_keeps_the_trained_adapters_and_the_original():
     np.testing.assert_array_equal(encode(folded(folded(bert)), recorded), fast)
 
 
+@pytest.mark.parametrize(("lora_rank", "frozen_layers"), [(0, 0), (4, 0), (4, 1)])
+def test_gradients_depend_on_neither_the_layout_nor_the_tokens_left_out(lora_rank, frozen_layers):
+    rng = np.random.default_rng(0)
+    rows, _ = pack_rows([rng.integers(0, 8, (n, 4)) for n in (9, 5, 6, 8)], 16)
+    wanted, direction = np.array([[7, 0, 12], [1, 2, 9]]), rng.normal(size=32)
+
+    def gradients(dtype, only):
+        bert = load(reference_encoder("bert"), lora_rank, dtype, frozen_layers=frozen_layers)
+        nnx.update(
+            bert,
+            jax.tree.map(
+                lambda p: p + 0.1 * np.sin(np.arange(p.size, dtype="f4")).reshape(p.shape),
+                nnx.state(bert, nnx.Param),
+            ),
+        )
+
+        def loss(bert):
+            return (bert(rows, wanted=only)[[[0], [1]], wanted] @ direction[: bert.features]).sum()
+
+        return np.concatenate([g.ravel() for g in jax.tree.leaves(nnx.jit(nnx.grad(loss))(bert))])
+
+    # Until it is folded, int8 computes in float32 with the features last.
+    expected = gradients("int8", None)
+    assert np.abs(expected).max() > 1
+    np.testing.assert_allclose(gradients("float32", wanted), expected, rtol=1e-3, atol=1e-3)
+
+
 def test_lora_trains_only_adapters_and_rank_zero_trains_everything():
     adapted, full = (load(reference_encoder("bert"), rank) for rank in (4, 0))
     assert {path[-1] for path, _ in nnx.to_flat_state(nnx.state(adapted, nnx.Param))} == {

@@ -1,7 +1,7 @@
 """The paper's model at inference."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -40,8 +40,7 @@ class TfcMatcher(EpisodeMatcher):
             states = np.pad(
                 states, ((0, power_of_two(max(len(states), 4096)) - len(states)), (0, 0))
             )
-        each = jax.jit(_each, static_argnames="method", compiler_options=float32_options())
-        run = partial(each, method, self._model, devices.replicate(states))
+        run = partial(_compiled_each(), method, self._model, devices.replicate(states))
         outputs: dict[int, np.ndarray] = {}
         title = "" if coarse else "Scoring"
         with progress(None, title, total=len(draws), unit="episode", leave=False) as bar:
@@ -67,6 +66,11 @@ def _layouts(
         yield tight, {n: rest.pop(n) for n, draw in enumerate(draws) if tight.fits(draw, lengths)}
     if rest:
         yield EpisodeLayout(list(rest.values()), lengths, coarse=coarse), rest
+
+
+@cache
+def _compiled_each() -> Callable[..., Array]:
+    return jax.jit(_each, static_argnames="method", compiler_options=float32_options())
 
 
 def _each(

@@ -13,10 +13,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from tfc_jax.compilation import float32_options
 from tfc_jax.data.packing import Rows
 from tfc_jax.data.tokens import NUM_ROLES
-from tfc_jax.models.linear import PretrainedLinear, pretrained_weight, zeros
+from tfc_jax.models.linear import (
+    Hidden,
+    PretrainedLinear,
+    along,
+    feature_axis,
+    pretrained_weight,
+    zeros,
+)
 
 States = Float[Array, "rows width features"]
-Heads = Float[Array, "rows heads width size"]
+Numbers = Int[ArrayLike, "rows width"]
 Visible = Bool[ArrayLike, "rows width width"]  # what each token attends to
 Wanted = Int[Array, "rows count"]  # the places of the only tokens whose output is read
 
@@ -27,10 +34,10 @@ class PretrainedNorm(nnx.Module):
         self.bias = pretrained_weight(bias, trains)
         self.epsilon = epsilon
 
-    def __call__(self, x: States) -> States:
-        x -= x.mean(axis=-1, keepdims=True)
-        x *= jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + self.epsilon)
-        return x * self.scale[...] + self.bias[...]
+    def __call__(self, x: Hidden, axis: int) -> Hidden:
+        x -= x.mean(axis, keepdims=True)
+        x *= jax.lax.rsqrt(jnp.square(x).mean(axis, keepdims=True) + self.epsilon)
+        return x * along(axis, self.scale[...]) + along(axis, self.bias[...])
 
 
 class BertLayer(nnx.Module):
@@ -51,23 +58,28 @@ class BertLayer(nnx.Module):
         self.contract = linear(f"{prefix}.output.dense")
         self.output_norm = norm(f"{prefix}.output.LayerNorm")
 
-    def __call__(self, x: States, visible: Visible, wanted: Wanted | None = None) -> States:
+    def __call__(self, x: Hidden, visible: Visible, wanted: Wanted | None = None) -> Hidden:
+        """The new states of the `wanted` tokens, or of all."""
         return _compiled_layer(self.query.dtype)(self, x, visible, wanted)
 
-    def _run(self, x: States, visible: Visible, wanted: Wanted | None) -> States:
-        if wanted is None:
-            return self._update(x, x, visible)
-        places = jnp.arange(len(x))[:, None], wanted
-        return x.at[places].set(self._update(x[places], x, jnp.asarray(visible)[places]))
+    def _run(self, x: Hidden, visible: Visible, wanted: Wanted | None) -> Hidden:
+        axis, context, rows = self.query.axis, x, jnp.shape(visible)[0]
+        if wanted is not None:
+            places = jnp.arange(rows)[:, None], wanted
+            x, visible = _flat(_in_rows(x, rows, axis)[places], axis), jnp.asarray(visible)[places]
+        projected = self.query(x), self.key(context), self.value(context)
+        query, key, value = (_in_rows(y, rows, axis) for y in projected)
+        attended = _flat(attend(query, key, value, visible, self.num_heads), axis)
+        x = self.attention_norm(x + self.mix(attended), axis)
+        return self.output_norm(x + self.contract(gelu(self.expand(x))), axis)
 
-    def _update(self, x: States, context: States, visible: Visible) -> States:
-        query, key, value = (
-            y.reshape(*y.shape[:2], self.num_heads, -1).swapaxes(1, 2)
-            for y in (self.query(x), self.key(context), self.value(context))
-        )
-        attended = attend(query, key, value, visible).swapaxes(1, 2).reshape(x.shape)
-        x = self.attention_norm(x + self.mix(attended))
-        return self.output_norm(x + self.contract(gelu(self.expand(x))))
+
+def _flat(x: States, axis: int) -> Hidden:
+    return jnp.moveaxis(x.reshape(-1, x.shape[2]), 1, axis)
+
+
+def _in_rows(x: Hidden, rows: int, axis: int) -> States:
+    return jnp.moveaxis(x, axis, 1).reshape(rows, -1, x.shape[axis])
 
 
 @cache
@@ -77,14 +89,19 @@ def _compiled_layer(dtype: np.dtype) -> Callable[..., States]:
     return jax.jit(BertLayer._run, compiler_options=options)
 
 
-def attend(query: Heads, key: Heads, value: Heads, visible: Visible) -> Heads:
+def attend(query: States, key: States, value: States, visible: Visible, heads: int) -> States:
+    shape = query.shape
+    query, key, value = (
+        x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (query, key, value)
+    )
     scores = (query / query.shape[-1] ** 0.5) @ key.mT + jnp.where(visible, 0, -1e9)[:, None]
     # The softmax's division comes last, where the array is smaller.
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    return (weights @ value) / weights.sum(axis=-1, keepdims=True)
+    return ((weights @ value) / weights.sum(axis=-1, keepdims=True)).swapaxes(1, 2).reshape(shape)
 
 
-def gelu(x: States) -> States:
+@jax.checkpoint  # To compute it again costs less than to keep its parts for the backward pass.
+def gelu(x: Hidden) -> Hidden:
     # The exact form, through erf: jax.nn.gelu goes through erfc, which is slower on a CPU.
     return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
 
@@ -132,6 +149,7 @@ class Bert(nnx.Module):
         # Every token has type 0, so that vector can join the position table.
         positions = positions + weights["embeddings.token_type_embeddings.weight"][0]
         self.features, self.frozen_layers = words.shape[1], frozen_layers
+        self.axis = feature_axis(dtype)
         self.words = pretrained_weight(words, trains(0))
         self.positions = pretrained_weight(positions, trains(0))
         self.roles = zeros(NUM_ROLES, self.features)
@@ -148,23 +166,23 @@ class Bert(nnx.Module):
     def contextualise(
         self,
         words: States,
-        roles: Int[ArrayLike, "rows width"],
-        position: Int[ArrayLike, "rows width"],
+        roles: Numbers,
+        position: Numbers,
         visible: Visible,
         skip_top: int = 0,
         wanted: Wanted | None = None,
     ) -> States:
-        """The encoder from the word vectors on."""
-        x = words if self.frozen_layers else _add(words, self.roles, roles)
-        x = _start(x, self.positions, position, self.norm)
+        """The encoder from the word vectors on. Tokens that are not `wanted` get zeros."""
+        parts = [] if self.frozen_layers else [(self.roles, roles)]
+        x = _start(words, [*parts, (self.positions, position)], self.norm, self.axis)
         layers = list(self.layers)[: len(self.layers) - skip_top]
         for depth, layer in enumerate(layers):
-            x = _add(x, self.roles, roles) if 0 < depth == self.frozen_layers else x
+            x = _add(x, self.roles, roles, self.axis) if 0 < depth == self.frozen_layers else x
             x = layer(x, visible, wanted if layer is layers[-1] else None)
-        return x
+        return _finish(x, words, wanted, self.axis)
 
 
-def same(groups: Int[ArrayLike, "rows width"]) -> Bool[Array, "rows width width"]:
+def same(groups: Numbers) -> Bool[Array, "rows width width"]:
     return jnp.expand_dims(groups, 2) == jnp.expand_dims(groups, 1)
 
 
@@ -173,13 +191,23 @@ def _look_up(words: nnx.Variable, rows: Rows) -> tuple[States, Visible]:
     return words[...][rows.ids], same(rows.sentence)
 
 
-@jax.jit
-def _add(x: States, table: nnx.Variable, numbers: Int[ArrayLike, "rows width"]) -> States:
-    return x + table[...][numbers]
+@jax.jit(static_argnames="axis")
+def _add(x: Hidden, table: nnx.Variable, numbers: Numbers, axis: int) -> Hidden:
+    return x + _flat(table[...][numbers], axis)
 
 
-@jax.jit
+@jax.jit(static_argnames="axis")
 def _start(
-    x: States, positions: nnx.Variable, position: Int[ArrayLike, "rows width"], norm: PretrainedNorm
-) -> States:
-    return norm(_add(x, positions, position))
+    words: States, parts: list[tuple[nnx.Variable, Numbers]], norm: PretrainedNorm, axis: int
+) -> Hidden:
+    for table, numbers in parts:
+        words += table[...][numbers]
+    return norm(_flat(words, axis), axis)
+
+
+@jax.jit(static_argnames="axis")
+def _finish(x: Hidden, words: States, wanted: Wanted | None, axis: int) -> States:
+    x = _in_rows(x, len(words), axis)
+    if wanted is None:
+        return x
+    return jnp.zeros_like(words).at[jnp.arange(len(x))[:, None], wanted].set(x)

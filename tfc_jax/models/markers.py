@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
@@ -41,14 +42,22 @@ class MarkerModel(nnx.Module):
 
 def _read_tokens(rows: Rows) -> Wanted | None:
     """Those that `_parts` reads, with others to round their number. None if there are many."""
-    places, most = _read_first(rows)
+    places, most = read_first(rows)
     return places[:, : round_up(int(most), 32)] if int(most) <= 64 else None
 
 
 @jax.jit
-def _read_first(rows: Rows) -> tuple[Int[Array, "rows width"], Int[Array, ""]]:
-    is_read = (rows.roles != PLAIN) | ((rows.position == 0) & (rows.sentence != PADDING))
-    return jnp.argsort(~is_read, axis=1), jnp.max(is_read.sum(axis=1))
+def read_first(rows: Rows) -> tuple[Wanted, Int[np.ndarray, ""]]:
+    """Each row's places, starting with those that `_parts` reads, and the most that it does."""
+    return jnp.argsort(~_is_read(rows), axis=1), most_read(rows)
+
+
+def most_read(rows: Rows) -> Int[np.ndarray, ""]:
+    return _is_read(rows).sum(axis=1).max()
+
+
+def _is_read(rows: Rows) -> Bool[np.ndarray, "rows width"]:
+    return (rows.roles != PLAIN) | ((rows.position == 0) & (rows.sentence != PADDING))
 
 
 def project(words: States, rows: Rows) -> Slots:
