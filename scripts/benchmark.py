@@ -150,7 +150,7 @@ def time_head_training(
 
     @partial(jax.grad, argnums=(0, 1))
     def gradients(head: Tfc, states: jax.Array, episode: Episode) -> jax.Array:
-        logits = head.score(states, episode)
+        logits = head.score(states, episode, jax.random.key(0))
         return optax.softmax_cross_entropy_with_integer_labels(logits, episode.labels).mean()
 
     def inputs(seed: int) -> tuple[tuple[jax.Array, Episode], tuple[States, Draw]]:

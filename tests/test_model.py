@@ -157,11 +157,16 @@ def test_alignment_attends_to_real_tokens():
     )
 
 
-def test_matching_lstm_and_pooling(model, corpus, states):
+@pytest.mark.parametrize("training", [False, True])
+def test_matching_lstm_and_pooling(model, corpus, states, training):
     episode = draw([[0, 1], [20, 21], [40, 41]], [5, 60])
     rows, spans = pack_rows(corpus.sentences, 64)
     laid_out = EpisodeLayout([episode], spans.length)(episode, spans)
-    match = nnx.jit(lambda m, rows, e: m.matching(token_states(m, rows), e.support, 6, e.query))
+    model, key = nnx.clone(model), jax.random.key(0) if training else None
+    model.matching.dropout.rate = 0
+    match = nnx.jit(
+        lambda m, rows, e: m.matching(token_states(m, rows), e.support, 6, e.query, key)
+    )
     expected = [
         [equations.aggregate(model.matching, states[s], states[q]) for q in episode.query]
         for s in episode.support.ravel()

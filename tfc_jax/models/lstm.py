@@ -34,17 +34,25 @@ class PackedLstm(nnx.Module):
         x: Float[Array, "width batch features"],
         sentence: Int[Array, "width batch"],
         dtype: DTypeLike,
+        training: bool = False,
     ) -> Float[Array, "width batch units"]:
         # sigmoid(z) = tanh(z / 2) / 2 + 1 / 2, so one tanh serves all four gates.
         scale = jnp.repeat(jnp.array([0.5, 0.5, 1.0, 0.5]), self.units)
         kernel, bias = self.kernel[...] * scale, self.bias[...] * scale
+        # The inputs' gradients are quicker in one product. Otherwise, storing it costs more.
+        projects_first = training and jnp.dtype(dtype) == jnp.float32
+        if projects_first:
+            x, kernel = matmul(x, kernel[: -self.units], dtype) + bias, kernel[-self.units :]
 
         @partial(jax.checkpoint, prevent_cse=False)  # Quicker than storing the gates.
         def step(carry: Carry, inputs: tuple[Array, Array]) -> tuple[Carry, Array]:
             token, continues = inputs
             hidden, cell = (state * continues for state in carry)
-            both = jnp.concatenate([token, hidden.astype(dtype)], axis=-1)
-            gates = jnp.tanh(matmul(both, kernel, dtype) + bias)
+            if projects_first:
+                gates = jnp.tanh(matmul(hidden, kernel, dtype) + token)
+            else:
+                both = jnp.concatenate([token, hidden.astype(dtype)], axis=-1)
+                gates = jnp.tanh(matmul(both, kernel, dtype) + bias)
             write, keep, value, read = jnp.split(gates * scale + (1 - scale), 4, axis=-1)
             cell = keep * cell + write * value
             hidden = read * jnp.tanh(cell)

@@ -73,5 +73,6 @@ class LocalMatching(nnx.Module):
 
         tokens, groups, features = x.shape
         x, segments = x.reshape(len(sentence), -1, features), sentence.repeat(groups, axis=1)
-        x = jnp.dstack([lstm(x, segments, self.dtype) for lstm in (self.forward, self.backward)])
+        lstms = self.forward, self.backward
+        x = jnp.dstack([lstm(x, segments, self.dtype, key is not None) for lstm in lstms])
         return pool(x.reshape(tokens, groups, -1), sentence.ravel(), count)
