@@ -19,7 +19,7 @@ import optax
 import torch
 from flax import nnx
 from ml_collections import ConfigDict
-from timing import DEVICE, in_turns, report, seconds, warm_seconds
+from timing import DEVICE, in_turns, report, seconds, start_as_tfc_does, warm_seconds
 from tokenizers import Tokenizer
 from tokenizers.implementations import BertWordPieceTokenizer
 from tokenizers.processors import BertProcessing
@@ -241,7 +241,7 @@ def time_evaluation(
 
 
 def main() -> None:
-    devices.keep_freed_memory()  # as `tfc` does. It serves both sides.
+    start_as_tfc_does()
     config = fewrel.get_config()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument(

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
-from timing import DEVICE, report, seconds, warm_seconds
+from timing import DEVICE, report, seconds, start_as_tfc_does, warm_seconds
 from transformers import AutoTokenizer, BertModel
 
-from tfc_jax import RelationClassifier, devices
+from tfc_jax import RelationClassifier
 from tfc_jax.config import load_config
 from tfc_jax.data.example import Example
 from tfc_jax.data.pairset import PairSet
@@ -58,7 +58,7 @@ class Authors(torch.nn.Module):
 
 
 def main() -> None:
-    devices.keep_freed_memory()  # as `tfc` does. It serves both sides.
+    start_as_tfc_does()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--config", default="crossre")
     parser.add_argument(

@@ -17,7 +17,7 @@ from statistics import median
 import numpy as np
 import torch
 from benchmark import TOOLKIT_LENGTH, autocast, build
-from timing import DEVICE, in_turns, report, seconds, warm_seconds
+from timing import DEVICE, in_turns, report, seconds, start_as_tfc_does, warm_seconds
 from torch.nn.functional import cross_entropy, normalize
 from torch_tfc import add_lora, in_bfloat16
 from transformers import BertModel
@@ -36,7 +36,7 @@ from tfc_jax.main import command_line
 
 SETTING = Setting(5, 1, 1)
 WHOLE = 10_000  # episodes, for all of val_wiki. Fewer get a share of it in proportion.
-STEPS = 8
+STEPS = 15
 BATCH = 8
 
 
@@ -129,7 +129,7 @@ def time_training(model: str, precision: str) -> dict[str, float]:
 
 
 def main() -> None:
-    devices.keep_freed_memory()  # as `tfc` does. It serves both sides.
+    start_as_tfc_does()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default="base", choices=("base", "small"))
     parser.add_argument("--episodes", type=int, default=WHOLE, help="`submit` gets a tenth")

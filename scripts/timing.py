@@ -11,7 +11,16 @@ import jax
 import numpy as np
 import torch
 
-DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
+from tfc_jax import devices
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # To ask JAX would start its threads.
+
+
+def start_as_tfc_does() -> None:
+    """Both sides keep freed memory. Once JAX has started its threads, only PyTorch would."""
+    devices.keep_freed_memory()
+    if (jax.default_backend() == "gpu") != (DEVICE == "cuda"):
+        raise SystemExit("Only one side sees a GPU: install [cuda], or set CUDA_VISIBLE_DEVICES=''")
 
 
 def seconds(work: Callable[[], object]) -> float:
