@@ -83,7 +83,7 @@ def _in_rows(x: Hidden, rows: int, axis: int) -> States:
 
 
 @cache
-def _compiled_layer(dtype: np.dtype) -> Callable[..., States]:
+def _compiled_layer(dtype: np.dtype) -> Callable[..., Hidden]:
     """One compilation serves every layer, which makes the first answer quick."""
     options = float32_options() if dtype == np.float32 else {}
     return jax.jit(BertLayer._run, compiler_options=options)

@@ -55,14 +55,14 @@ def _backward(dtype: DTypeLike, saved: tuple[Array, Array], gradient: Array) -> 
     if inputs <= outputs:
         kernel_gradient = matmul(_transposed(x.astype(dtype)), flat, dtype)
     else:
-        kernel_gradient = _transposed(matmul(_transposed(flat.astype(dtype)), x, dtype))
+        kernel_gradient = matmul(_transposed(flat.astype(dtype)), x, dtype).T
     operands = gradient.astype(dtype), kernel.astype(dtype)
     x_gradient = jnp.inner(*operands, preferred_element_type=jnp.float32)
     return x_gradient.astype(x.dtype), kernel_gradient.astype(kernel.dtype)
 
 
 def _transposed(x: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
-    """A real copy: XLA folds a mere `x.T` into a product, which a CPU then runs slowly."""
+    """A real copy: given a mere `x.T`, XLA's CPU backend multiplies in float32."""
     return jax.lax.optimization_barrier(x.T.ravel()).reshape(x.shape[::-1])
 
 
