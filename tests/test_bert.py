@@ -10,6 +10,7 @@ from flax import nnx
 from safetensors.numpy import load_file
 from transformers import AutoConfig
 
+from tests.test_model import randomised
 from tests.tiny import MINILM, REFERENCE
 from tfc_jax import pretrained
 from tfc_jax.data.packing import pack_rows
@@ -82,13 +83,7 @@ def test_gradients_depend_on_neither_the_layout_nor_the_tokens_left_out(lora_ran
 
     def gradients(dtype, only):
         bert = load(reference_encoder("bert"), lora_rank, dtype, frozen_layers=frozen_layers)
-        nnx.update(
-            bert,
-            jax.tree.map(
-                lambda p: p + 0.1 * np.sin(np.arange(p.size, dtype="f4")).reshape(p.shape),
-                nnx.state(bert, nnx.Param),
-            ),
-        )
+        randomised(bert)
 
         def loss(bert):
             return (bert(rows, wanted=only)[[[0], [1]], wanted] @ direction[: bert.features]).sum()
