@@ -12,12 +12,11 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import torch
 from benchmark import TOOLKIT_LENGTH, autocast, build
-from timing import DEVICE, in_turns, report, seconds, start_as_tfc_does, warm_seconds
+from timing import CONTEXT, DEVICE, in_turns, report, seconds, start_as_tfc_does
 from torch.nn.functional import cross_entropy, normalize
 from torch_tfc import add_lora, in_bfloat16
 from transformers import BertModel
@@ -57,7 +56,7 @@ def toolkit_seconds(bert: BertModel, corpus: Corpus, queries: int) -> float:
         vectors = first_states(bert, sentences, TOOLKIT_LENGTH)
         return torch.cdist(vectors[:queries], vectors[queries:]).argmin(1)
 
-    return median(warm_seconds(episode) for _ in range(3))
+    return in_turns({"toolkit": lambda _: episode()}, STEPS)["toolkit"]
 
 
 def part_for(episodes: int, corpus: Corpus) -> Corpus:
@@ -139,8 +138,10 @@ def main() -> None:
     bundle = RelationClassifier.load(model).bundle
     bert = BertModel.from_pretrained(bundle.config.encoder, add_pooling_layer=False).to(DEVICE)
     del bert.encoder.layer[len(bert.encoder.layer) - bundle.config.skip_top :]
-    corpus = load_corpus(bundle, "val_wiki")
-    report(f"{episodes:,} episodes", time_evaluation(bundle, bert, corpus, episodes))
+    for context in (0, CONTEXT):
+        corpus = load_corpus(bundle.with_context(context), "val_wiki")
+        times = time_evaluation(bundle, bert, corpus, episodes)
+        report(f"{episodes:,} episodes, context={context}", times)
     report(f"submit, {episodes // 10:,} episodes", time_submit(model, bert, corpus, episodes // 10))
 
 

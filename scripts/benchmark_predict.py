@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -22,7 +23,7 @@ from typing import Any
 import jax
 import numpy as np
 from onnx_predict import OnnxClassifier
-from timing import in_turns, report, seconds
+from timing import CONTEXT, in_turns, report, seconds
 from torch_predict import TorchClassifier
 from transformers import BertConfig, BertModel
 
@@ -46,6 +47,8 @@ CROWDED = (
 ROUNDS = 3
 # A classifier remembers the sentences of its last call, so this one is put between two timings.
 OTHER = [Example("Ada left Accra.", (0, 3), (9, 14), "left")]
+
+Classifiers = dict[str, Any]  # ours and the peers, by name
 
 
 def write(path: Path, examples: Sequence[Example]) -> Path:
@@ -72,72 +75,73 @@ def time_commands(model: str, dtype: str, examples: Path, queries: Path) -> None
 
 
 def race(
-    title: str, ours: Callable, theirs: Callable, reset: Callable, rounds: int = ROUNDS
+    title: str,
+    classifiers: Classifiers,
+    work: Callable[[Any], object],
+    rounds: int = ROUNDS,
+    reset: Callable[[Any], object] = lambda classifier: classifier.predict_proba(OTHER),
+    notes: Callable[[], dict[str, str]] = dict,
 ) -> None:
     """A median leaves out the first round, which may compile."""
-    works = {"tfc_jax": lambda _: ours(), "PyTorch": lambda _: theirs()}
-    report(title, in_turns(works, rounds, 0, reset))
-
-
-def time_calls(
-    ours: RelationClassifier, theirs: TorchClassifier, inputs: dict[str, list[Example]]
-) -> None:
-    queries = next(iter(inputs.values()))
-    forget = partial(ours.predict, OTHER)
-
-    def alone(predict: Callable[[list[Example]], object]) -> float:
-        for query in queries[:40]:  # Every length is met once before it is timed.
-            predict([query])
-        return median(seconds(partial(predict, [query])) for query in queries[:40])
-
-    report(
-        "One sentence, warm",
-        {"tfc_jax": alone(ours.predict), "PyTorch": alone(theirs.predict_proba)},
-    )
-    for title, some in inputs.items():
-        race(title, partial(ours.predict, some), partial(theirs.predict_proba, some), forget)
-    for marked in CROWDED:
-        text, entities = re.sub(r"[][]", "", marked), re.findall(r"\[(.*?)]", marked)
-        pairs = list(ordered_pairs(text, find_entities(text, entities)).values())
-        work = partial(ours.extract, text, entities), partial(theirs.predict_proba, pairs)
-        race(f"extract, {len(entities)} entities", *work, forget, 1 if len(pairs) > 500 else 7)
-
-
-def time_fit(ours: RelationClassifier, theirs: TorchClassifier, data: Sequence[Example]) -> None:
-    """The labels are arbitrary, as no split has 100 relations."""
-    examples = [replace(e, label=f"relation {n % 100}") for n, e in enumerate(data[:200])]
-
-    def work(fit: Callable, predict: Callable) -> None:
-        fit(examples)
-        predict(data[200:300])
-
-    race(
-        "fit 100 classes of 2, and predict 100",
-        partial(work, ours.fit, ours.predict),
-        partial(work, theirs.fit, theirs.predict_proba),
-        partial(ours.fit, OTHER),
-    )
-
-
-def time_runtimes(classifiers: dict[str, Any], queries: Sequence[Example]) -> None:
-    """Ours is the first. All have the same classes, in the same order."""
-    classes = np.array(next(iter(classifiers.values())).classes_)
-    answers, labels = {}, [query.label for query in queries]
-
-    def work(name: str, _: int) -> None:
-        answers[name] = classes[classifiers[name].predict_proba(queries).argmax(axis=1)]
 
     def forget() -> None:
         for classifier in classifiers.values():
-            classifier.predict_proba(OTHER)
+            if isinstance(classifier, RelationClassifier):
+                reset(classifier)
 
-    times = in_turns({name: partial(work, name) for name in classifiers}, ROUNDS, 0, forget)
-    ours = answers["tfc_jax"]
-    notes = {
-        name: f"  {np.mean(own == labels):.1%} right, {np.mean(own == ours):.1%} as ours"
-        for name, own in answers.items()
-    }
-    report(f"{len(queries)} sentences", times, notes)
+    works = {name: lambda _, own=own: work(own) for name, own in classifiers.items()}
+    report(title, in_turns(works, rounds, 0, forget), notes())
+
+
+def time_one(classifiers: Classifiers, queries: Sequence[Example]) -> None:
+    def alone(classifier: Any) -> float:
+        for query in queries:  # Every length is met once before it is timed.
+            classifier.predict_proba([query])
+        return median(seconds(partial(classifier.predict_proba, [query])) for query in queries)
+
+    report("One sentence, warm", {name: alone(own) for name, own in classifiers.items()})
+
+
+def time_extract(classifiers: Classifiers, marked: str) -> None:
+    text, entities = re.sub(r"[][]", "", marked), re.findall(r"\[(.*?)]", marked)
+    pairs = list(ordered_pairs(text, find_entities(text, entities)).values())
+
+    def work(classifier: Any) -> object:
+        if isinstance(classifier, RelationClassifier):
+            return classifier.extract(text, entities)
+        return classifier.predict_proba(pairs)
+
+    race(f"extract, {len(entities)} entities", classifiers, work, 1 if len(pairs) > 500 else 7)
+
+
+def time_fit(classifiers: Classifiers, data: Sequence[Example]) -> None:
+    """The labels are arbitrary, as no split has 100 relations."""
+    examples = [replace(e, label=f"relation {n % 100}") for n, e in enumerate(data[:200])]
+
+    def work(classifier: Any) -> None:
+        classifier.fit(examples)
+        classifier.predict_proba(data[200:300])
+
+    title = "fit 100 classes of 2, and predict 100"
+    race(title, classifiers, work, reset=lambda classifier: classifier.fit(OTHER))
+
+
+def time_bulk(classifiers: Classifiers, queries: Sequence[Example]) -> None:
+    """All have the same classes, in the same order."""
+    ours, labels = classifiers["tfc_jax"], [query.label for query in queries]
+    classes, answers = np.array(ours.classes_), {}
+
+    def work(classifier: Any) -> None:
+        answers[classifier] = classes[classifier.predict_proba(queries).argmax(axis=1)]
+
+    def notes() -> dict[str, str]:
+        return {
+            name: f"  {np.mean(answers[own] == labels):.1%} right, "
+            f"{np.mean(answers[own] == answers[ours]):.1%} as ours"
+            for name, own in classifiers.items()
+        }
+
+    race(f"{len(queries)} sentences", classifiers, work, notes=notes)
 
 
 def peak_memory(small: Bundle, examples: Path, queries: Sequence[Example]) -> None:
@@ -189,24 +193,32 @@ def main() -> None:
         if options.memory:
             return peak_memory(ours.bundle, examples_file, queries)
         queries_file = write(Path(folder, "queries.jsonl"), queries[:10])
-        theirs = TorchClassifier(options.model, dtype)
-        peers = {f"PyTorch, {dtype}": theirs}
-        peers |= {
+        classifiers = {
+            "tfc_jax": ours,
+            "PyTorch": TorchClassifier(options.model, dtype),
+            f"tfc_jax, context={CONTEXT}": RelationClassifier.load(options.model, context=CONTEXT),
+            f"PyTorch, context={CONTEXT}": TorchClassifier(options.model, dtype, CONTEXT),
+        }
+        others = {"tfc_jax, int8": RelationClassifier.load(options.model, precision="int8")}
+        others |= {
             f"ONNX Runtime, {t}": OnnxClassifier(options.model, t) for t in ("float32", "int8")
         }
-        for peer in peers.values():
-            peer.fit(examples)
-        exact = peers["ONNX Runtime, float32"].predict_proba(queries[:20])
+        for classifier in (classifiers | others).values():
+            classifier.fit(examples)
+        exact = others["ONNX Runtime, float32"].predict_proba(queries[:20])
         error = np.abs(ours.predict_proba(queries[:20]) - exact).max()
         print(f"jax {jax.__version__} in {dtype}; probabilities differ by at most {error:.1e}")
         if not error < (1e-3 if dtype == "float32" else 0.1):
             raise SystemExit("The two models are not the same.")
-        rounded = RelationClassifier.load(options.model, precision="int8").fit(examples)
-        time_runtimes({"tfc_jax": ours, "tfc_jax, int8": rounded} | peers, queries)
+        time_bulk(classifiers | others, queries)
         time_commands(options.model, dtype, examples_file, queries_file)
+    time_one(classifiers, queries[:40])
     longest = sorted(load_examples(options.long), key=lambda example: len(example.text))[-100:]
-    time_calls(ours, theirs, {"50 sentences": queries[:50], "100 long sentences": longest})
-    time_fit(ours, theirs, data)
+    for title, some in {"50 sentences": queries[:50], "100 long sentences": longest}.items():
+        race(title, classifiers, methodcaller("predict_proba", some))
+    for marked in CROWDED:
+        time_extract(classifiers, marked)
+    time_fit(classifiers, data)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import torch
 
 from tfc_jax import devices
 
+CONTEXT = 5  # for the timings that read only the tokens near the entities
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # To ask JAX would start its threads.
 
 

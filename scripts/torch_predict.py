@@ -47,7 +47,7 @@ BATCH = 16
 class TorchClassifier:
     """Merged adapters, fused attention, and batches of similar length."""
 
-    def __init__(self, model: str, dtype: str = "float32") -> None:
+    def __init__(self, model: str, dtype: str = "float32", context: int = 0) -> None:
         folder = model_folder(model)
         self.record = json.loads((folder / "model.json").read_bytes())
         saved = load_file(folder / "model.safetensors")
@@ -55,6 +55,7 @@ class TorchClassifier:
         self.tokenize = tokens.EntityTokenizer(
             Tokenizer.from_file(str(folder / "tokenizer.json")), self.record["model"]["max_length"]
         )
+        self.tokenize.context = context
         encoder = self.record["encoder"]
         bert = AutoModel.from_pretrained(
             encoder["name"], revision=encoder["revision"], add_pooling_layer=False

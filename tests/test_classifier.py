@@ -267,6 +267,25 @@ def test_int8_is_close_to_float32_and_saves_the_exact_model(fitted, tmp_path):
     assert exact.read_bytes() == again.read_bytes()
 
 
+def test_far_words_count_unless_a_context_is_asked_for(fitted, tmp_path):
+    start = "<e1>Ada</e1> and <e2>Jon</e2>, as we all read last year,"
+    sentences = [f"{start} founded a firm.", f"{start} play the violin."]
+    assert np.ptp(fitted.predict_proba(sentences), axis=0).max() > 1e-3
+    fitted.save(tmp_path)
+    near = RelationClassifier.load(tmp_path, precision="float32", context=5)
+    close(*near.predict_proba(sentences))
+    assert share(near.predict(QUERIES), TRUTH) >= 0.85
+    near.save(tmp_path)
+    again = RelationClassifier.load(tmp_path, precision="float32")
+    close(again.predict_proba(sentences), fitted.predict_proba(sentences))
+
+
+@pytest.mark.parametrize("context", [-1, 2.5, "5", True, None])
+def test_a_context_is_a_whole_number(small, context):
+    with pytest.raises(UserError, match="a number of tokens"):
+        small.bundle.with_context(context)
+
+
 def test_the_papers_model_predicts_in_int8(finished_run):
     exact, rounded = (
         RelationClassifier.load(finished_run, precision=precision)

@@ -277,6 +277,8 @@ def test_fixed_labels_refuse_examples_and_extraction(domain_run, tmp_path):
         classifier.fit([PAIR])
     with pytest.raises(UserError, match=r"--config\.model\.no_relation=True"):
         classifier.extract("the of", ["the", "of"])
+    with pytest.raises(UserError, match="context that it was trained with"):
+        RelationClassifier.load(domain_run, context=5)
     classifier.save(tmp_path)
     close(RelationClassifier.load(tmp_path).predict_proba([PAIR]), classifier.predict_proba([PAIR]))
 

@@ -74,6 +74,33 @@ def test_submit_encodes_each_sentence_once_and_abstains_when_told(tmp_path, monk
     assert sum(counts) == 5
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "submit {sheet} --model={run} --output={folder}/a.zip",
+        "eval --workdir={run}",
+        "eval --model={run} --data=demo_val",
+        "eval --model={run} --examples={examples}",
+        "predict {examples} --model={run} --examples={examples}",
+    ],
+)
+def test_every_command_heeds_the_context(command, marker_run, tmp_path, monkeypatch):
+    def stop(matcher, sentences, *_):
+        raise SystemExit(max(np.abs(s[1:-1, 2:]).min(axis=1).max() for s in sentences))
+
+    monkeypatch.setattr(MarkerMatcher, "encode", stop)
+    monkeypatch.setitem(SENTENCES, "birth", ["Ada left Accra in the last week of May ."] * 2)
+    names = {"run": marker_run, "folder": tmp_path, "examples": ROOT / "tfc_jax/data/demo_val.tsv"}
+    names["sheet"] = write_episodes(tmp_path / "test-2-1.json", ["birth"])
+
+    def farthest(*options):
+        with pytest.raises(SystemExit) as stopped:
+            main([*(part.format(**names) for part in command.split()), *options])
+        return stopped.value.code
+
+    assert farthest("--context=1") <= 2 < farthest()
+
+
 def test_submit_on_the_sample(tmp_path):
     samples = data_folder("samples")
     inputs = str(samples / "leaderboard-input-5-1.json")

@@ -13,9 +13,11 @@ def tokenizer():
     return pretrained.resolve(MINILM)[1]
 
 
-def tokenize(tokenizer, text, head, tail, max_length=128):
+def tokenize(tokenizer, text, head, tail, max_length=128, context=0):
     example = Example.from_words(text.split(" "), head, tail, "relation")
-    [sentence] = tokens.EntityTokenizer(tokenizer, max_length)([example])
+    marker = tokens.EntityTokenizer(tokenizer, max_length)
+    marker.context = context
+    [sentence] = marker([example])
     return " ".join(map(tokenizer.id_to_token, sentence[:, 0])), sentence
 
 
@@ -69,6 +71,28 @@ def test_cropping_keeps_both_entities_and_their_nearest_words(tokenizer):
         assert near[0] == near[1]
         assert cropped[[0, -1]].tolist() == whole[[0, -1]].tolist()
         assert (np.diff(cropped[:, 2]) >= 0).all()
+
+
+@pytest.mark.parametrize(
+    ("head", "tail", "context", "expected"),
+    [
+        ((2, 3), (9, 10), 1, "b @ c @ d e h i # j # k"),
+        ((9, 10), (2, 3), 1, "b # c # d e h i @ j @ k"),
+        ((2, 3), (9, 10), 2, "a b @ c @ d e f g h i # j # k l"),
+        ((2, 10), (3, 4), 1, "b @ c # d # e f g h i j @ k"),
+        ((0, 1), (1, 2), 3, "@ a @ # b # c d e"),
+    ],
+)
+def test_context_reaches_twice_as_far_between_the_entities(
+    tokenizer, head, tail, context, expected
+):
+    text, _ = tokenize(tokenizer, " ".join("abcdefghijklm"), head, tail, context=context)
+    assert text == f"[CLS] {expected} [SEP]"
+
+
+def test_a_wide_context_still_keeps_to_the_length_limit(tokenizer):
+    arguments = tokenizer, "a " * 99 + "b", (20, 21), (70, 71), 24
+    assert tokenize(*arguments, context=50)[0] == tokenize(*arguments)[0]
 
 
 def test_entities_that_cannot_fit_are_refused(tokenizer):

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -75,6 +76,15 @@ class Bundle:
         else:
             model = _VECTOR_MODELS[config.kind](embedder, **config.head, rngs=rngs)
         return cls(model, EntityTokenizer(tokenizer, config.max_length), encoder, config, inventory)
+
+    def with_context(self, context: int) -> Self:
+        """Makes it read only the tokens near the entities, or with 0 all of them."""
+        if isinstance(context, bool) or not isinstance(context, Integral) or context < 0:
+            raise UserError(f"the context is a number of tokens, or 0 for all, not {context!r}")
+        if context and self.inventory:
+            raise UserError("a multi-domain model keeps the context that it was trained with")
+        self.tokenize.context = context
+        return self
 
     def origins(self) -> dict[str, Any]:
         """What it takes, besides a config, to build this model again."""

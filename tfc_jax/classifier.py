@@ -49,11 +49,19 @@ class RelationClassifier:
         self._fitted: SupportSet | None = None
 
     @classmethod
-    def load(cls, model: str | os.PathLike[str] = "base", *, precision: str = "auto") -> Self:
-        """`model` is "base", "small", or the folder of a trained model or a saved classifier."""
+    def load(
+        cls, model: str | os.PathLike[str] = "base", *, precision: str = "auto", context: int = 0
+    ) -> Self:
+        """`model` is "base", "small", or the folder of a trained model or a saved classifier.
+
+        With a `context` it is faster, as it reads only so many tokens beside each entity, and
+        twice as many between the two.
+        """
         folder = storage.model_folder(model)
         saved = storage.read_record(folder / _FILE) if (folder / _FILE).exists() else None
-        classifier = cls(Bundle.load(folder, devices.choose_precision(precision)))
+        classifier = cls(
+            Bundle.load(folder, devices.choose_precision(precision)).with_context(context)
+        )
         if saved and saved.get("relations") != []:
             try:
                 examples = [

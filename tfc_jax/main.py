@@ -83,6 +83,14 @@ def parse(arguments: Sequence[str]) -> Arguments:
     source.add_argument("--model", help="base, small, or a folder")
     submit.add_argument("--descriptions", type=_path, help="such as FewRel's pid2name.json")
     submit.add_argument("--output", type=_path, help="default: submission.zip, in the workdir")
+    for command in (evaluate, predict, submit):
+        command.add_argument(
+            "--context",
+            type=int,
+            default=0,
+            metavar="N",
+            help="for speed, read only N tokens beside each entity (default: 0, for all)",
+        )
 
     if not arguments:
         arguments = ["--help"]
@@ -142,15 +150,18 @@ def _evaluate(options: argparse.Namespace) -> str:
     if options.examples:
         from tfc_jax.commands.assess import assess
 
-        return assess(options.model, options.examples, options.descriptions, options.data)
+        return assess(
+            options.model, options.examples, options.descriptions, options.data, options.context
+        )
 
     from tfc_jax.commands.evaluate import evaluate_model, evaluate_run
     from tfc_jax.reports.results import table
     from tfc_jax.workdir import Workdir
 
+    arguments = options.data, options.descriptions, options.context
     if options.workdir:
-        return table(evaluate_run(Workdir(options.workdir), options.data, options.descriptions))
-    return table(evaluate_model(options.model, options.data, options.descriptions))
+        return table(evaluate_run(Workdir(options.workdir), *arguments))
+    return table(evaluate_model(options.model, *arguments))
 
 
 def _plot(options: argparse.Namespace) -> str:
@@ -165,7 +176,8 @@ def _submit(options: argparse.Namespace) -> str:
     output = options.output or Path(options.workdir or "", "submission.zip")
     if not options.output and output.exists():
         raise UserError(f"{output} exists; to replace it or write another, give --output")
-    submit(options.model or options.workdir, options.inputs, options.descriptions, output)
+    model = options.model or options.workdir
+    submit(model, options.inputs, options.descriptions, output, options.context)
     return str(output)
 
 

@@ -23,9 +23,11 @@ FOLDS = 10
 Outcome = tuple[Label | None, Label | None, Label | None]  # true, predicted and forced labels
 
 
-def assess(model: str, examples: Path, descriptions: Path | None, data: str | None) -> str:
+def assess(
+    model: str, examples: Path, descriptions: Path | None, data: str | None, context: int
+) -> str:
     held_out = load_examples(data) if data else []
-    classifier = load_fitted(model, examples, descriptions)
+    classifier = load_fitted(model, examples, descriptions, context)
     with at(data or examples):
         outcomes = _score(classifier, held_out) if data else _cross_validate(classifier)
     return label_report(*zip(*outcomes, strict=True))

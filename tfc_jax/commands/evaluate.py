@@ -39,25 +39,29 @@ def restore(workdir: Workdir, own_data: bool = True) -> tuple[Bundle, ConfigDict
     return bundle, config
 
 
-def evaluate_run(workdir: Workdir, data: str | None, descriptions: Path | None) -> list[Result]:
+def evaluate_run(
+    workdir: Workdir, data: str | None, descriptions: Path | None, context: int = 0
+) -> list[Result]:
     """Scores a run's best checkpoint on `data`, or on the splits that the run reports."""
-    return _evaluate(*restore(workdir, own_data=not data), data, descriptions)
+    return _evaluate(*restore(workdir, own_data=not data), data, descriptions, context)
 
 
-def evaluate_model(model: str, data: str, descriptions: Path | None) -> list[Result]:
+def evaluate_model(
+    model: str, data: str, descriptions: Path | None, context: int = 0
+) -> list[Result]:
     """Scores a saved model on `data`, in the settings of its kind's shipped config."""
     bundle = Bundle.load(storage.model_folder(model), devices.announce("auto"))
     config = template(bundle.config.kind)
     if bundle.config.kind == "gnn":
         hold_to_ways(config, bundle.config.head.ways)
-    return _evaluate(bundle, config, data, descriptions)
+    return _evaluate(bundle, config, data, descriptions, context)
 
 
 def _evaluate(
-    bundle: Bundle, config: ConfigDict, data: str | None, descriptions: Path | None
+    bundle: Bundle, config: ConfigDict, data: str | None, descriptions: Path | None, context: int
 ) -> list[Result]:
     if descriptions and bundle.inventory:
         raise UserError("a multi-domain model has fixed labels, so it takes no --descriptions")
     if descriptions:
         config.data.descriptions = str(descriptions)
-    return experiment_for(config).evaluate(bundle, config, data)
+    return experiment_for(config).evaluate(bundle.with_context(context), config, data)

@@ -25,14 +25,20 @@ log = logging.getLogger(__name__)
 
 
 def load_fitted(
-    model: str, examples: Path | None, descriptions: Path | None, precision: str = "auto"
+    model: str,
+    examples: Path | None,
+    descriptions: Path | None,
+    context: int,
+    precision: str = "auto",
 ) -> RelationClassifier:
     """Examples replace a saved classifier's relations. Descriptions alone add to them."""
     labelled = read_examples(examples) if examples else []
     described: dict[Any, Any] = read_descriptions(descriptions) if descriptions else {}
     if not (examples or descriptions) and model in storage.BUNDLED:
         raise UserError("name the relations with --examples, --descriptions or both")
-    classifier = RelationClassifier.load(model, precision=devices.announce(precision))
+    classifier = RelationClassifier.load(
+        model, precision=devices.announce(precision), context=context
+    )
     with at(examples or descriptions or model):
         if examples or (descriptions and not classifier.is_fitted):
             classifier.fit(labelled, descriptions=described)
@@ -60,6 +66,7 @@ def predict(
     abstain: bool,
     threshold: float | None,
     nearest: int,
+    context: int,
     precision: str,
 ) -> None:
     check_threshold(threshold, abstain)
@@ -70,7 +77,7 @@ def predict(
         check_output(output, [*filter(None, [input, examples, descriptions]), *own])
     added = ["predicted", "score", *["nearest"] * bool(nearest)]
     with _rereadable(input) as path:
-        classifier = load_fitted(model, examples, descriptions, precision)
+        classifier = load_fitted(model, examples, descriptions, context, precision)
         # A first pass finds any fault before anything is written.
         names: dict[str, None] = {}
         total = 0

@@ -16,7 +16,7 @@ from tfc_jax.inference.scores import Scores
 
 
 def submit(
-    model: str | Path, inputs: Sequence[Path], descriptions: Path | None, output: Path
+    model: str | Path, inputs: Sequence[Path], descriptions: Path | None, output: Path, context: int
 ) -> None:
     if output.suffix.lower() != ".zip" or not output.parent.is_dir():
         raise UserError(f"{output}: the output must be a .zip file in a folder that exists")
@@ -34,7 +34,7 @@ def submit(
         raise UserError(f'{descriptions} describes no "relation" that the episodes name')
 
     bundle = Bundle.load(storage.model_folder(model), devices.announce("auto"))
-    matcher = make_matcher(bundle)
+    matcher = make_matcher(bundle.with_context(context))
     if about and not matcher.reads_text:
         raise UserError("this model reads no descriptions")
     encoded = matcher.encode(bundle.tokenize(list(read.examples)), "Encoding")

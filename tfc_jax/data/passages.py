@@ -13,7 +13,7 @@ from tokenizers import Regex, Tokenizer, normalizers
 from tfc_jax.data.example import Example, Span
 from tfc_jax.data.packing import Grid
 from tfc_jax.data.pairset import Inventory, domain_of, type_words
-from tfc_jax.data.tokens import HEAD, MARKERS, OPEN_HEAD, OPEN_TAIL, PLAIN, TAIL, nearest_tokens
+from tfc_jax.data.tokens import HEAD, MARKERS, OPEN_HEAD, OPEN_TAIL, PLAIN, TAIL, near_tokens
 
 log = logging.getLogger(__name__)
 
@@ -111,10 +111,7 @@ class PassageTokenizer:
         place = np.arange(len(text.ids))
         distance = np.minimum(*(np.abs(place - place.clip(a, b - 1)) for a, b in spans))
         is_between = (min(spans)[0] <= place) & (place < max(end for _, end in spans))
-        reach = (self._config.context or len(place)) * (1 + is_between)
-        kept = np.flatnonzero(distance <= reach)
-        if len(kept) > self._budget:
-            kept = kept[nearest_tokens(distance[kept], self._budget, example)]
+        kept = near_tokens(distance, is_between, self._config.context, self._budget, example)
         return text.ids[kept], [(start, end) for start, end in kept.searchsorted(spans).tolist()]
 
     def _markers(self, example: Example, head: Span, tail: Span, domain: int) -> Tokens:

@@ -5,7 +5,7 @@ from itertools import pairwise
 from unicodedata import normalize
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from tokenizers import Tokenizer
 
 from tfc_jax.data.example import Example
@@ -31,6 +31,7 @@ class EntityTokenizer:
         tokenizer.encode_special_tokens = True  # A literal "[SEP]" is only text.
         self.tokenizer = tokenizer
         self.max_length = max_length
+        self.context = 0  # as in `near_tokens`
         self._first, self._last = tokenizer.encode("").ids
 
     def __call__(self, examples: Sequence[Example]) -> list[Sentence]:
@@ -69,24 +70,32 @@ class EntityTokenizer:
             yield [*ids, self._last], [*roles, PLAIN]
 
     def _crop(self, sentence: Sentence, example: Example) -> Sentence:
-        """Drops the tokens that are farthest from both entities."""
-        if len(sentence) <= self.max_length:
+        if len(sentence) <= self.max_length and not self.context:
             return sentence
         distance = np.abs(sentence[:, 2:]).min(axis=1)
         distance[[0, -1]] = 0
-        return sentence[nearest_tokens(distance, self.max_length, example)]
+        is_between = sentence[:, 2] * sentence[:, 3] < 0
+        return sentence[near_tokens(distance, is_between, self.context, self.max_length, example)]
 
 
-def nearest_tokens(
-    distance: Int[np.ndarray, " length"], limit: int, example: Example
-) -> Int[np.ndarray, " limit"]:
-    """The places of the tokens to keep. Those at distance 0 are never dropped."""
+def near_tokens(
+    distance: Int[np.ndarray, " length"],
+    is_between: Bool[np.ndarray, " length"],
+    context: int,
+    limit: int,
+    example: Example,
+) -> Int[np.ndarray, " kept"]:
+    """The places of at most `limit` tokens, the nearest to an entity. Those at 0 always stay.
+
+    A `context` above 0 keeps only so many beside each entity, and twice as many between the two.
+    """
     if (needed := np.sum(distance == 0)) > limit:
         raise UserError(
             f"the entities of {example.text[:60]!r}… take {needed} tokens, "
             f"but the model's max_length leaves room for {limit}"
         )
-    return np.sort(np.argsort(distance, kind="stable")[:limit])
+    near = np.flatnonzero(distance / (1 + is_between) <= (context or np.inf))
+    return np.sort(near[np.argsort(distance[near], kind="stable")[:limit]])
 
 
 def _mark(example: Example, max_length: int) -> Pieces:
