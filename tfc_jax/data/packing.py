@@ -51,7 +51,7 @@ def pack(lengths: Lengths, width: int) -> list[list[int]]:
 
 
 def smallest_shape(
-    draws: Sequence[Lengths], longest: int, coverage: float, widths: int = 6
+    draws: Sequence[Lengths], longest: int, coverage: float, widths: int = 12
 ) -> tuple[int, int]:
     """The (rows, width) with the fewest cells that holds a share `coverage` of the draws.
 
@@ -60,7 +60,7 @@ def smallest_shape(
     narrowest = round_up(max(longest, 64))
     shapes = [
         (int(np.quantile([len(pack(d, width)) for d in draws], coverage, method="higher")), width)
-        for width in range(narrowest, narrowest + 8 * widths, 8)
+        for width in range(narrowest, narrowest + 4 * widths, 4)
     ]
     return min(shapes, key=lambda shape: shape[0] * shape[1])
 

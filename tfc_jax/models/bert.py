@@ -91,13 +91,16 @@ def _compiled_layer(dtype: np.dtype) -> Callable[..., Hidden]:
 
 def attend(query: States, key: States, value: States, visible: Visible, heads: int) -> States:
     shape = query.shape
+    # With the heads outermost, each is copied from one stretch of memory if features come first.
     query, key, value = (
-        x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (query, key, value)
+        jnp.moveaxis(x.reshape(*x.shape[:2], heads, -1), 2, 0) for x in (query, key, value)
     )
-    scores = (query / query.shape[-1] ** 0.5) @ key.mT + jnp.where(visible, 0, -1e9)[:, None]
+    scores = (query / query.shape[-1] ** 0.5) @ key.mT + jnp.where(visible, 0, -1e9)
     # The softmax's division comes last, where the array is smaller.
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    return ((weights @ value) / weights.sum(axis=-1, keepdims=True)).swapaxes(1, 2).reshape(shape)
+    return jnp.moveaxis((weights @ value) / weights.sum(axis=-1, keepdims=True), 0, 2).reshape(
+        shape
+    )
 
 
 @jax.checkpoint  # To compute it again costs less than to keep its parts for the backward pass.
@@ -193,7 +196,11 @@ def _look_up(words: nnx.Variable, rows: Rows) -> tuple[States, Visible]:
 
 @jax.jit(static_argnames="axis")
 def _add(x: Hidden, table: nnx.Variable, numbers: Numbers, axis: int) -> Hidden:
-    return x + _flat(table[...][numbers], axis)
+    # A product, since a look-up's gradient would need a transposed copy of the states.
+    chosen = jax.nn.one_hot(jnp.ravel(numbers), len(table[...]))
+    return x + jnp.einsum(
+        f"tn,nf->{'tf' if axis else 'ft'}", chosen, table[...], precision="highest"
+    )
 
 
 @jax.jit(static_argnames="axis")

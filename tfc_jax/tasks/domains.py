@@ -62,7 +62,7 @@ class DomainTask:
         lengths = np.array([len(passage.tokens) for passage in passages])
         # Hiding names shortens a pair, which in one pass makes room for another.
         longest = tokenize.width if config.model.head.one_pass else longest
-        rows, self._width = smallest_shape([lengths], longest, coverage=1, widths=3)
+        rows, self._width = smallest_shape([lengths], longest, coverage=1, widths=5)
         self._rows = min(rows, max(1, round(config.train.pairs * rows / len(typical))))
         self.items_per_pass = -(-rows // self._rows)
         self._pairs = len(typical) / self.items_per_pass

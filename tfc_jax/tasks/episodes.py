@@ -1,6 +1,7 @@
 """Training on N-way K-shot episodes: the paper's model, Proto and GNN."""
 
 from abc import ABC, abstractmethod
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -45,12 +46,16 @@ class EpisodeTask(ABC):
         self.items_per_pass = len(train.labels) / (setting.ways * (setting.shots + setting.queries))
 
         rng = np.random.default_rng(config.seed)
-        self._trials = [self._sampler(rng) for _ in range(TRIAL_DRAWS)]
-        lengths = [train.lengths[draw.renumbered()[0]] for draw in self._trials]
+        trials = [self._sampler(rng) for _ in range(TRIAL_DRAWS)]
+        lengths = [train.lengths[draw.renumbered()[0]] for draw in trials]
         self._rows, self._width = smallest_shape(lengths, train.lengths.max(), ENCODER_COVERAGE)
+        self._trials = list(compress(trials, map(self._fits_encoder, lengths)))
+
+    def _fits_encoder(self, lengths: Lengths) -> bool:
+        return len(pack(lengths, self._width)) <= self._rows
 
     def _fits(self, draw: Draw, lengths: Lengths) -> bool:
-        return len(pack(lengths, self._width)) <= self._rows
+        return self._fits_encoder(lengths)
 
     @abstractmethod
     def _lay_out(self, draw: Draw, spans: Spans) -> Any: ...
