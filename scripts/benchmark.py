@@ -112,7 +112,7 @@ def time_training(
 
         def step(number: int) -> None:
             rng = np.random.default_rng([config.seed, number])
-            members, draw = trainer.task.draw(rng)
+            members, draw, *_ = trainer.task.draw(rng)
             sentences = [corpus.sentences[member] for member in members]
             with autocast(tuned and bfloat16):
                 if tuned and DEVICE == "cpu":
@@ -155,7 +155,7 @@ def time_head_training(
 
     def inputs(seed: int) -> tuple[tuple[jax.Array, Episode], tuple[States, Draw]]:
         item = task.sample(np.random.default_rng(seed), 0)
-        members, draw = task.draw(np.random.default_rng(seed))
+        members, draw, *_ = task.draw(np.random.default_rng(seed))
         joined = jax.random.uniform(jax.random.key(seed), (item.rows.ids.size, filters))
         lengths = corpus.lengths[members]
         padded = torch.rand(len(lengths), max(lengths), filters, device=DEVICE, requires_grad=True)
@@ -250,7 +250,7 @@ def main() -> None:
     parser.add_argument(
         "--random-weights", action="store_true", help="BERT-base's shapes, with no download"
     )
-    parser.add_argument("--steps", type=int, default=15, help="training steps to time")
+    parser.add_argument("--steps", type=int, default=30, help="training steps to time")
     parser.add_argument(
         "--share", type=float, default=0.02, help="of the evaluation's sentences and queries"
     )

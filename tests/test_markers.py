@@ -26,7 +26,7 @@ from tfc_jax.inference.discriminant import Discriminant
 from tfc_jax.inference.matchers import make_matcher
 from tfc_jax.inference.scores import Scores, unit
 from tfc_jax.main import main
-from tfc_jax.models.markers import project, read_first
+from tfc_jax.models.markers import project
 from tfc_jax.tasks.markers import MarkerTask
 
 HEAD = tiny.marker_config("").model.head.to_dict()
@@ -89,13 +89,13 @@ def test_loss(bundle, config):
 def test_an_episode_never_reads_more_tokens_than_the_last_layer_computes(
     bundle, config, monkeypatch
 ):
-    monkeypatch.setattr("tfc_jax.tasks.markers.READ_COVERAGE", 0.3)
-    monkeypatch.setattr("tfc_jax.tasks.markers.round_up", int)
+    monkeypatch.setattr("tfc_jax.tasks.frame.READ_COVERAGE", 0.3)
+    monkeypatch.setattr("tfc_jax.tasks.frame.round_up", int)
     task = MarkerTask(load_corpus(bundle, "demo_val"), bundle.tokenize, config)
     rng = np.random.default_rng(0)
     for number in range(20):
         rows = task.sample(rng, number).rows
-        wanted = read_first(rows)[0][:, : task._read]
+        wanted = task._frame.wanted(rows)
         assert wanted.shape < rows.ids.shape
         close(*(project(bundle.model.embedder(rows, 0, only), rows) for only in (wanted, None)))
 

@@ -237,9 +237,16 @@ def test_answers_depend_on_the_query_and_the_support_set_alone(scorer, corpus):
     close(crowded[:, -1], alone[np.array(orders)])
 
 
+def test_the_encoder_alone_has_the_same_marker_loss(model, corpus, config):
+    task = TfcTask(corpus, config)
+    item, loss = task.sample(np.random.default_rng(0), 0), nnx.jit(task.loss)
+    whole, alone = (loss(model, x, jax.random.key(0)) for x in (item, item._replace(episode=None)))
+    close(alone["loss"], whole["marker_loss"])
+
+
 def test_loss(model, corpus, words, states, config):
     task = TfcTask(corpus, config)
-    members, episode = task.draw(np.random.default_rng(0))
+    members, episode, *_ = task.draw(np.random.default_rng(0))
     metrics = nnx.jit(task.loss)(model, task.sample(np.random.default_rng(0), 0), jax.random.key(0))
     logits = expected_logits(model, [states[member] for member in members], episode)
     close(metrics["cross_entropy"], equations.cross_entropy(logits, episode.labels))

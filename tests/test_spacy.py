@@ -33,10 +33,3 @@ def test_the_component_works_by_sentence_and_survives_saving(small, tmp_path):
     component.fit(descriptions=["other"])
     assert component.from_bytes(saved).classifier.classes_[0] == "born in"
     assert nlp("")._.relations == []
-
-
-def test_the_context_holds_for_a_restored_component():
-    nlp = spacy.blank("en")
-    component = nlp.add_pipe("tfc_relations", config={"model": "small", "context": 5})
-    assert component.classifier.bundle.tokenize.context == 5
-    assert component.from_bytes(component.to_bytes()).classifier.bundle.tokenize.context == 5

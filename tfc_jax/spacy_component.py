@@ -22,13 +22,13 @@ def _relations(doc: Doc) -> list[Relation]:
 
 
 class RelationComponent:
-    def __init__(self, model: str, threshold: float | None, context: int) -> None:
-        self._model, self.threshold, self._context = model, threshold, context
+    def __init__(self, model: str, threshold: float | None) -> None:
+        self._model, self.threshold = model, threshold
 
     @cached_property
     def classifier(self) -> tfc_jax.RelationClassifier:
         """Loaded on first use, as a saved pipeline brings its own."""
-        return tfc_jax.RelationClassifier.load(self._model, context=self._context)
+        return tfc_jax.RelationClassifier.load(self._model)
 
     def fit(self, *arguments: Any, **options: Any) -> Self:
         """As `RelationClassifier.fit`."""
@@ -59,7 +59,7 @@ class RelationComponent:
         self.classifier.save(path)
 
     def from_disk(self, path: str | Path, *, exclude: Any = ()) -> Self:
-        self.classifier = tfc_jax.RelationClassifier.load(Path(path), context=self._context)
+        self.classifier = tfc_jax.RelationClassifier.load(Path(path))
         return self
 
     def to_bytes(self, *, exclude: Any = ()) -> bytes:
@@ -80,12 +80,12 @@ def _moved(entity: Entity, by: int) -> Entity:
 
 @Language.factory(
     "tfc_relations",
-    default_config={"model": "base", "threshold": None, "context": 0},
+    default_config={"model": "base", "threshold": None},
     requires=["doc.ents"],
     assigns=["doc._.relations"],
 )
 def make_component(
-    nlp: Language, name: str, model: str, threshold: float | None, context: int
+    nlp: Language, name: str, model: str, threshold: float | None
 ) -> RelationComponent:
     Doc.set_extension("relations", getter=_relations, force=True)
-    return RelationComponent(model, threshold, context)
+    return RelationComponent(model, threshold)

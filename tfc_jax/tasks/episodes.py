@@ -14,17 +14,16 @@ from ml_collections import ConfigDict
 from tfc_jax.data.confusable import ConfusableSampler
 from tfc_jax.data.corpus import Corpus
 from tfc_jax.data.episodes import Draw, Episode, EpisodeLayout, Setting
-from tfc_jax.data.packing import Lengths, Rows, Spans, pack, pack_rows, smallest_shape
+from tfc_jax.data.packing import Lengths, Rows, Spans
+from tfc_jax.data.tokens import Sentence
 from tfc_jax.models.bert import States
 from tfc_jax.models.markers import SHORTEST, project, same_class_loss
 from tfc_jax.models.tfc import Tfc
 from tfc_jax.models.vectors import VectorModel
+from tfc_jax.tasks.frame import Frame
 from tfc_jax.training.step import Metrics
 
-# Arrays are sized for these shares of episodes, and one that overflows them is drawn again.
-# So training has one shape, with little padding. Any single sentence still fits.
-ENCODER_COVERAGE = 0.5
-HEAD_COVERAGE = 0.9
+HEAD_COVERAGE = 0.9  # of the episodes that fit the frame
 TRIAL_DRAWS = 200
 
 Logits = Float[Array, "queries ways"]
@@ -47,15 +46,16 @@ class EpisodeTask(ABC):
 
         rng = np.random.default_rng(config.seed)
         trials = [self._sampler(rng) for _ in range(TRIAL_DRAWS)]
-        lengths = [train.lengths[draw.renumbered()[0]] for draw in trials]
-        self._rows, self._width = smallest_shape(lengths, train.lengths.max(), ENCODER_COVERAGE)
-        self._trials = list(compress(trials, map(self._fits_encoder, lengths)))
+        members = [self._sentences(draw.renumbered()[0]) for draw in trials]
+        self._frame = Frame(members, train.sentences)
+        self._trials = list(compress(trials, map(self._frame.pack, members)))
 
-    def _fits_encoder(self, lengths: Lengths) -> bool:
-        return len(pack(lengths, self._width)) <= self._rows
+    def _sentences(self, members: Int[np.ndarray, " members"]) -> list[Sentence]:
+        return [self.train.sentences[member] for member in members]
 
     def _fits(self, draw: Draw, lengths: Lengths) -> bool:
-        return self._fits_encoder(lengths)
+        """Whether the head has room for it."""
+        return True
 
     @abstractmethod
     def _lay_out(self, draw: Draw, spans: Spans) -> Any: ...
@@ -65,16 +65,18 @@ class EpisodeTask(ABC):
         self, model: Any, words: States, item: TrainingEpisode, keys: PRNGKeyArray
     ) -> Logits: ...
 
-    def draw(self, rng: np.random.Generator) -> tuple[Int[np.ndarray, " members"], Draw]:
-        """An episode that fits the arrays: its sentences, and their places in it."""
+    def draw(
+        self, rng: np.random.Generator
+    ) -> tuple[Int[np.ndarray, " members"], Draw, Rows, Spans]:
+        """An episode that fits the arrays: its sentences, their places in it, and their rows."""
         while True:
             members, draw = self._sampler(rng).renumbered()
-            if self._fits(draw, self.train.lengths[members]):
-                return members, draw
+            packed = self._frame.pack(self._sentences(members))
+            if packed and self._fits(draw, self.train.lengths[members]):
+                return members, draw, *packed
 
     def sample(self, rng: np.random.Generator, number: int) -> TrainingEpisode:
-        members, draw = self.draw(rng)
-        rows, spans = pack_rows([self.train.sentences[m] for m in members], self._width, self._rows)
+        members, draw, rows, spans = self.draw(rng)
         classes = np.empty(len(members), np.int32)
         classes[draw.support] = np.arange(len(draw.support))[:, None]
         classes[draw.query] = draw.labels
@@ -82,8 +84,11 @@ class EpisodeTask(ABC):
 
     def loss(self, model: Tfc | VectorModel, item: TrainingEpisode, key: PRNGKeyArray) -> Metrics:
         """Cross-entropy over the episode's classes (equations 3 and 4), plus the marker loss."""
-        words, loss, metrics = model.embedder(item.rows), jnp.zeros(()), {}
-        if item.episode is not None:
+        loss, metrics = jnp.zeros(()), {}
+        if item.episode is None:  # Only BERT trains alone, and the marker loss reads few tokens.
+            words = model.embedder(item.rows, wanted=self._frame.wanted(item.rows))
+        else:
+            words = model.embedder(item.rows)
             logits, labels = (
                 self._logits(model, words, item, random.split(key)),
                 item.episode.labels,
@@ -108,7 +113,7 @@ class TfcTask(EpisodeTask):
         )
 
     def _fits(self, draw: Draw, lengths: Lengths) -> bool:
-        return super()._fits(draw, lengths) and self._layout.fits(draw, lengths)
+        return self._layout.fits(draw, lengths)
 
     def _lay_out(self, draw: Draw, spans: Spans) -> Episode:
         return self._layout(draw, spans)

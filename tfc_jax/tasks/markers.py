@@ -12,21 +12,13 @@ from tfc_jax.data.confusable import ConfusableSampler
 from tfc_jax.data.corpus import Corpus
 from tfc_jax.data.episodes import NONE, Setting
 from tfc_jax.data.negatives import other_pair
-from tfc_jax.data.packing import Rows, pack_rows, round_up, smallest_shape
+from tfc_jax.data.packing import Rows
 from tfc_jax.data.tokens import EntityTokenizer, Sentence
 from tfc_jax.errors import UserError
-from tfc_jax.models.markers import (
-    SHORTEST,
-    MarkerModel,
-    contrastive_loss,
-    most_read,
-    project,
-    read_first,
-)
+from tfc_jax.models.markers import SHORTEST, MarkerModel, contrastive_loss, project
+from tfc_jax.tasks.frame import Frame
 from tfc_jax.training.step import Metrics
 
-COVERAGE = 0.5  # The share of episodes that fit the arrays. The others are drawn again.
-READ_COVERAGE = 0.9  # The same for the last layer, which runs only on the tokens that are read.
 TRIAL_DRAWS = 100
 _UNUSED = -2
 
@@ -52,11 +44,7 @@ class MarkerTask:
 
         rng = np.random.default_rng(config.seed)
         trials = [self._draw(rng)[0] for _ in range(TRIAL_DRAWS)]
-        lengths = [np.array(list(map(len, members))) for members in trials]
-        longest = max(train.lengths.max(), *map(max, lengths))
-        self._rows, self._width = smallest_shape(lengths, int(longest), COVERAGE)
-        read = [most_read(pack_rows(members, self._width)[0]) for members in trials]
-        self._read = round_up(int(np.quantile(read, READ_COVERAGE, method="higher")))
+        self._frame = Frame(trials, train.sentences)
 
     def _draw(self, rng: np.random.Generator) -> tuple[list[Sentence], list[bool], list[int]]:
         support = self._sampler(rng).support
@@ -88,16 +76,14 @@ class MarkerTask:
     def sample(self, rng: np.random.Generator, number: int) -> MarkerEpisode:
         while True:
             members, described, opposes = self._draw(rng)
-            if max(map(len, members)) > self._width:
-                continue
-            rows, spans = pack_rows(members, self._width, self._rows)
-            if len(rows.ids) == self._rows and most_read(rows) <= self._read:
+            if packed := self._frame.pack(members):
+                rows, spans = packed
                 slots = spans.start // SHORTEST
                 return MarkerEpisode(rows, slots, np.array(described), np.array(opposes, np.int32))
 
     def loss(self, model: MarkerModel, item: MarkerEpisode, key: PRNGKeyArray) -> Metrics:
         count, ways = self._ways * self._shots, np.arange(self._ways)
-        words = model.embedder(item.rows, wanted=read_first(item.rows)[0][:, : self._read])
+        words = model.embedder(item.rows, wanted=self._frame.wanted(item.rows))
         vectors = jnp.concatenate(project(words, item.rows))[item.slots]
         sentences, texts, negatives = jnp.split(vectors, [count, count + self._ways])
         pairs = jnp.concatenate([sentences, negatives])
