@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 import zlib
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,13 @@ def float32_options() -> dict[str, str]:
             jax.jit(lambda: 0, compiler_options=EIGEN_PRODUCTS).lower().compile()
             return EIGEN_PRODUCTS
     return {}
+
+
+@cache
+def compiled(function: Callable, float32: bool = True, static: tuple[str, ...] = ()) -> Callable:
+    """`jax.jit` with those options. As a decorator it would start JAX's backend on import."""
+    options = float32_options() if float32 else {}
+    return jax.jit(function, static_argnames=static, compiler_options=options)
 
 
 def cache_on_disk() -> None:

@@ -1,14 +1,14 @@
 """The paper's model at inference."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
 from tfc_jax import devices
-from tfc_jax.compilation import float32_options
+from tfc_jax.compilation import compiled
 from tfc_jax.data.episodes import Draw, Episode, EpisodeLayout
 from tfc_jax.data.packing import Lengths, Spans, power_of_two
 from tfc_jax.inference.episode_matcher import EpisodeMatcher
@@ -40,7 +40,8 @@ class TfcMatcher(EpisodeMatcher):
             states = np.pad(
                 states, ((0, power_of_two(max(len(states), 4096)) - len(states)), (0, 0))
             )
-        run = partial(_compiled_each(), method, self._model, devices.replicate(states))
+        each = compiled(_each, static=("method",))
+        run = partial(each, method, self._model, devices.replicate(states))
         outputs: dict[int, np.ndarray] = {}
         title = "" if coarse else "Scoring"
         with progress(None, title, total=len(draws), unit="episode", leave=False) as bar:
@@ -66,11 +67,6 @@ def _layouts(
         yield tight, {n: rest.pop(n) for n, draw in enumerate(draws) if tight.fits(draw, lengths)}
     if rest:
         yield EpisodeLayout(list(rest.values()), lengths, coarse=coarse), rest
-
-
-@cache
-def _compiled_each() -> Callable[..., Array]:
-    return jax.jit(_each, static_argnames="method", compiler_options=float32_options())
 
 
 def _each(

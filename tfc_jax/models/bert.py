@@ -1,7 +1,7 @@
 """BERT and RoBERTa over packed rows, built from weights under their Hugging Face names."""
 
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from tfc_jax.compilation import float32_options
+from tfc_jax.compilation import compiled
 from tfc_jax.data.packing import Rows
 from tfc_jax.data.tokens import NUM_ROLES
 from tfc_jax.models.linear import (
@@ -60,7 +60,8 @@ class BertLayer(nnx.Module):
 
     def __call__(self, x: Hidden, visible: Visible, wanted: Wanted | None = None) -> Hidden:
         """The new states of the `wanted` tokens, or of all."""
-        return _compiled_layer(self.query.dtype)(self, x, visible, wanted)
+        # One compilation serves every layer, which makes the first answer quick.
+        return compiled(BertLayer._run, self.query.dtype == np.float32)(self, x, visible, wanted)
 
     def _run(self, x: Hidden, visible: Visible, wanted: Wanted | None) -> Hidden:
         axis, context, rows = self.query.axis, x, jnp.shape(visible)[0]
@@ -80,13 +81,6 @@ def _flat(x: States, axis: int) -> Hidden:
 
 def _in_rows(x: Hidden, rows: int, axis: int) -> States:
     return jnp.moveaxis(x, axis, 1).reshape(rows, -1, x.shape[axis])
-
-
-@cache
-def _compiled_layer(dtype: np.dtype) -> Callable[..., Hidden]:
-    """One compilation serves every layer, which makes the first answer quick."""
-    options = float32_options() if dtype == np.float32 else {}
-    return jax.jit(BertLayer._run, compiler_options=options)
 
 
 def attend(query: States, key: States, value: States, visible: Visible, heads: int) -> States:
