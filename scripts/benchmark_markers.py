@@ -139,7 +139,7 @@ def main() -> None:
     bert = BertModel.from_pretrained(bundle.config.encoder, add_pooling_layer=False).to(DEVICE)
     del bert.encoder.layer[len(bert.encoder.layer) - bundle.config.skip_top :]
     for context in (0, CONTEXT):
-        corpus = load_corpus(bundle.with_context(context), "val_wiki")
+        corpus = load_corpus(bundle.use_context(context), "val_wiki")
         times = time_evaluation(bundle, bert, corpus, episodes)
         report(f"{episodes:,} episodes, context={context}", times)
     report(f"submit, {episodes // 10:,} episodes", time_submit(model, bert, corpus, episodes // 10))

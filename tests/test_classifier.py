@@ -283,7 +283,7 @@ def test_far_words_count_unless_a_context_is_asked_for(fitted, tmp_path):
 @pytest.mark.parametrize("context", [-1, 2.5, "5", True, None])
 def test_a_context_is_a_whole_number(small, context):
     with pytest.raises(UserError, match="a number of tokens"):
-        small.bundle.with_context(context)
+        small.bundle.use_context(context)
 
 
 def test_the_papers_model_predicts_in_int8(finished_run):

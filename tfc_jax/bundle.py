@@ -77,7 +77,7 @@ class Bundle:
             model = _VECTOR_MODELS[config.kind](embedder, **config.head, rngs=rngs)
         return cls(model, EntityTokenizer(tokenizer, config.max_length), encoder, config, inventory)
 
-    def with_context(self, context: int) -> Self:
+    def use_context(self, context: int) -> Self:
         """Makes it read only the tokens near the entities, or with 0 all of them."""
         if isinstance(context, bool) or not isinstance(context, Integral) or context < 0:
             raise UserError(f"the context is a number of tokens, or 0 for all, not {context!r}")

@@ -59,9 +59,8 @@ class RelationClassifier:
         """
         folder = storage.model_folder(model)
         saved = storage.read_record(folder / _FILE) if (folder / _FILE).exists() else None
-        classifier = cls(
-            Bundle.load(folder, devices.choose_precision(precision)).with_context(context)
-        )
+        bundle = Bundle.load(folder, devices.choose_precision(precision))
+        classifier = cls(bundle.use_context(context))
         if saved and saved.get("relations") != []:
             try:
                 examples = [

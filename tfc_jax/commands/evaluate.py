@@ -64,4 +64,4 @@ def _evaluate(
         raise UserError("a multi-domain model has fixed labels, so it takes no --descriptions")
     if descriptions:
         config.data.descriptions = str(descriptions)
-    return experiment_for(config).evaluate(bundle.with_context(context), config, data)
+    return experiment_for(config).evaluate(bundle.use_context(context), config, data)

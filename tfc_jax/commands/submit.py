@@ -34,7 +34,7 @@ def submit(
         raise UserError(f'{descriptions} describes no "relation" that the episodes name')
 
     bundle = Bundle.load(storage.model_folder(model), devices.announce("auto"))
-    matcher = make_matcher(bundle.with_context(context))
+    matcher = make_matcher(bundle.use_context(context))
     if about and not matcher.reads_text:
         raise UserError("this model reads no descriptions")
     encoded = matcher.encode(bundle.tokenize(list(read.examples)), "Encoding")

@@ -131,9 +131,7 @@ class EpisodeLayout:
                 rows, width = smallest_shape(flat, power_of_two(width), coverage=1.0, widths=1)
                 shape = SideShape(power_of_two(rows), width, power_of_two(max(group_length, 64)))
             else:
-                rows, width = smallest_shape(
-                    flat, width, coverage, widths=12 if coverage < 1 else 1
-                )
+                rows, width = smallest_shape(flat, width, coverage, 12 if coverage < 1 else 1)
                 shape = SideShape(rows, width, round_up(group_length))
             self._shapes.append(shape)
 

@@ -92,9 +92,8 @@ def attend(query: States, key: States, value: States, visible: Visible, heads: i
     scores = (query / query.shape[-1] ** 0.5) @ key.mT + jnp.where(visible, 0, -1e9)
     # The softmax's division comes last, where the array is smaller.
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    return jnp.moveaxis((weights @ value) / weights.sum(axis=-1, keepdims=True), 0, 2).reshape(
-        shape
-    )
+    attended = (weights @ value) / weights.sum(axis=-1, keepdims=True)
+    return jnp.moveaxis(attended, 0, 2).reshape(shape)
 
 
 @jax.checkpoint  # To compute it again costs less than to keep its parts for the backward pass.
@@ -192,9 +191,8 @@ def _look_up(words: nnx.Variable, rows: Rows) -> tuple[States, Visible]:
 def _add(x: Hidden, table: nnx.Variable, numbers: Numbers, axis: int) -> Hidden:
     # A product, since a look-up's gradient would need a transposed copy of the states.
     chosen = jax.nn.one_hot(jnp.ravel(numbers), len(table[...]))
-    return x + jnp.einsum(
-        f"tn,nf->{'tf' if axis else 'ft'}", chosen, table[...], precision="highest"
-    )
+    layout = "tf" if axis else "ft"
+    return x + jnp.einsum(f"tn,nf->{layout}", chosen, table[...], precision="highest")
 
 
 @jax.jit(static_argnames="axis")
