@@ -100,6 +100,8 @@ def time_training(
     """The median seconds per optimiser step, after a step to warm up."""
     corpus = load_corpus(bundle, config.data.train)
     trainer = make_trainer(bundle, make_task(bundle, corpus, config), config)
+    # Drawing packs our rows too, which is no work of the peer's.
+    draws = [trainer.task.draw(np.random.default_rng([config.seed, n])) for n in range(steps + 1)]
 
     def peer_step(lora_rank: int, tuned: bool, compiled: bool = False) -> Callable[[int], None]:
         peer = TorchTfc(bert, bundle.model, lora_rank).to(DEVICE).train()
@@ -111,8 +113,7 @@ def time_training(
         optimizer = torch.optim.AdamW(weights, 2e-5, fused=True)
 
         def step(number: int) -> None:
-            rng = np.random.default_rng([config.seed, number])
-            members, draw, *_ = trainer.task.draw(rng)
+            members, draw, *_ = draws[number]
             sentences = [corpus.sentences[member] for member in members]
             with autocast(tuned and bfloat16):
                 if tuned and DEVICE == "cpu":
